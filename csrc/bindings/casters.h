@@ -1,0 +1,79 @@
+// How tensors cross between Python and C++, and how a kernel is exported.
+#pragma once
+
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+
+#include "runtime/executor.h"
+
+namespace py = pybind11;
+
+namespace se {
+
+// The one place where a pointer is taken from a torch tensor.
+Tensor borrow_tensor(py::handle object);
+
+// Lets C++ keep a Python object, and drop it with or without the interpreter lock.
+std::shared_ptr<void> keep(py::object object);
+
+inline py::object kept(const std::shared_ptr<void>& owner) {
+  if (!owner) return py::none();
+  return py::reinterpret_borrow<py::object>(static_cast<PyObject*>(owner.get()));
+}
+
+// Finds the device that all the tensors among a call's arguments share.
+struct CommonDevice {
+  int index = kHost;
+  bool found = false;
+
+  template <class Other>
+  void add(const Other&) {}
+
+  void add(const Tensor& tensor) {
+    if (!tensor) return;
+    require(!found || index == tensor.device, "tensors are on cuda:", index,
+            " and cuda:", tensor.device, "; move them to one device");
+    index = tensor.device;
+    found = true;
+  }
+};
+
+// Exports `kernel(executor, args...)` as `name(args...)`, run without the interpreter lock.
+template <class Result, class... Args>
+void def_kernel(py::module_& module, const char* name, Result (*kernel)(Executor&, Args...)) {
+  module.def(name, [kernel](std::decay_t<Args>... args) {
+    CommonDevice device;
+    (device.add(args), ...);
+    Executor ex(device.index);
+    host::Unlocked unlocked;
+    return kernel(ex, args...);
+  });
+}
+
+void bind_runtime(py::module_& module);
+
+}  // namespace se
+
+namespace pybind11::detail {
+
+template <>
+struct type_caster<se::Tensor> {
+  PYBIND11_TYPE_CASTER(se::Tensor, const_name("Tensor"));
+
+  bool load(handle source, bool) {
+    value = se::borrow_tensor(source);
+    return true;
+  }
+};
+
+// Only for buffers from Executor::allocate.
+template <class T>
+struct type_caster<se::Buffer<T>> {
+  PYBIND11_TYPE_CASTER(se::Buffer<T>, const_name("Tensor"));
+
+  static handle cast(const se::Buffer<T>& buffer, return_value_policy, handle) {
+    return se::kept(buffer.owner).release();
+  }
+};
+
+}  // namespace pybind11::detail

@@ -1,0 +1,99 @@
+#include "runtime/cpu/executor.h"
+
+#include <atomic>
+#include <cstring>
+#include <numeric>
+#include <random>
+
+namespace se {
+namespace {
+
+constexpr int64_t kStepsPerTask = 16384;  // Below this, waking a thread costs more than it saves.
+
+std::atomic<bool> shuffle_requested{false};
+std::atomic<int64_t> read_count{0};
+
+}  // namespace
+
+Executor::Executor(int)
+    : threads_(is_forked_child() ? 1 : host::thread_count()), shuffled_(shuffle_requested) {}
+
+void Executor::set_shuffled(bool on) { shuffle_requested = on; }
+int64_t Executor::reads() { return read_count; }
+void Executor::count_read() { ++read_count; }
+
+void Executor::prepare(void* memory, int64_t bytes) {
+  if (shuffled_ && bytes) std::memset(memory, 0xA5, bytes);
+}
+
+void Executor::for_ranges(int64_t count, int64_t cost, Callback<int64_t, int64_t> body) {
+  if (count <= 0) return;
+  if (shuffled_) {
+    std::vector<int64_t> order(count);
+    std::iota(order.begin(), order.end(), 0);
+    std::shuffle(order.begin(), order.end(), std::mt19937_64(count));
+    for (const int64_t i : order) body(i, i + 1);
+    return;
+  }
+  const int64_t grain =
+      greater(ceil_div(kStepsPerTask, greater<int64_t>(cost, 1)), ceil_div(count, threads_ * 8));
+  parallel_for(threads_, ceil_div(count, grain),
+               [&](int64_t task, int) { body(task * grain, lesser(count, (task + 1) * grain)); });
+}
+
+// Least-significant-digit radix sort over only those bits in which the keys differ.
+void Executor::sort_pairs(uint64_t* keys, int32_t* values, int64_t count, int bits) {
+  const uint64_t mask = bits >= 64 ? ~uint64_t{0} : (uint64_t{1} << bits) - 1;
+  uint64_t differing = 0;
+  bool sorted = true;
+  for (int64_t i = 1; i < count; ++i) {
+    differing |= keys[i] ^ keys[0];
+    sorted &= (keys[i - 1] & mask) <= (keys[i] & mask);
+  }
+  if (sorted) return;
+  differing &= mask;
+  const int low = __builtin_ctzll(differing), high = 64 - __builtin_clzll(differing);
+  const int digit_bits = ceil_div(high - low, ceil_div(high - low, count < 4096 ? 8 : 11));
+  const int64_t digits = int64_t{1} << digit_bits;
+  const int64_t chunks = lesser<int64_t>(threads_, ceil_div(count, kStepsPerTask));
+  const int64_t chunk_size = ceil_div(count, chunks);
+
+  const Buffer<uint64_t> spare_keys = scratch<uint64_t>(count);
+  const Buffer<int32_t> spare_values = scratch<int32_t>(count);
+  uint64_t *from_keys = keys, *to_keys = spare_keys.data;
+  int32_t *from_values = values, *to_values = spare_values.data;
+  std::vector<int64_t> cursors(chunks * digits);
+  for (int shift = low; shift < high; shift += digit_bits) {
+    const uint64_t digit_mask = (digits - 1) & (differing >> shift);
+    if (!digit_mask) continue;
+    const auto each_key = [&](const auto& visit) {
+      parallel_for(threads_, chunks, [&, shift, digit_mask](int64_t chunk, int) {
+        int64_t* cursor = &cursors[chunk * digits];
+        for (int64_t i = chunk * chunk_size, end = lesser(count, i + chunk_size); i < end; ++i) {
+          visit(i, cursor[(from_keys[i] >> shift) & digit_mask]);
+        }
+      });
+    };
+    std::fill(cursors.begin(), cursors.end(), 0);
+    each_key([](int64_t, int64_t& cursor) { ++cursor; });
+    for (int64_t digit = 0, total = 0; digit < digits; ++digit) {
+      for (int64_t chunk = 0; chunk < chunks; ++chunk) {
+        std::swap(cursors[chunk * digits + digit], total);
+        total += cursors[chunk * digits + digit];
+      }
+    }
+    each_key([=](int64_t i, int64_t& cursor) {
+      const int64_t place = cursor++;
+      to_keys[place] = from_keys[i];
+      to_values[place] = from_values[i];
+    });
+    std::swap(from_keys, to_keys);
+    std::swap(from_values, to_values);
+  }
+  if (from_keys != keys) {
+    std::copy_n(from_keys, count, keys);
+    std::copy_n(from_values, count, values);
+  }
+}
+
+}  // namespace se

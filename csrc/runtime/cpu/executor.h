@@ -1,0 +1,91 @@
+// The host executor; runtime/executor.h describes the members.
+#pragma once
+
+#include <algorithm>
+#include <vector>
+
+#include "runtime/buffer.h"
+#include "runtime/cpu/memory.h"
+#include "runtime/cpu/threads.h"
+
+namespace se {
+
+class Executor {
+ public:
+  explicit Executor(int device);
+
+  // For tests: behave as a GPU does. Items run one at a time in a scrambled order, memory starts
+  // as garbage, and bound() returns its limit.
+  static void set_shuffled(bool on);
+  // For tests: how often a GPU would have waited for its stream.
+  static int64_t reads();
+
+  int device() const { return kHost; }
+  int threads() const { return threads_; }
+  bool wide() const { return shuffled_; }
+
+  template <class Body>
+  void for_each(int64_t count, const Body& body, int64_t cost = 1) {
+    for_ranges(count, cost, [&body](int64_t begin, int64_t end) {
+      const Body local = body;  // A private copy lets the captures live in registers.
+      for (int64_t i = begin; i < end; ++i) local(i);
+    });
+  }
+
+  template <class T>
+  void exclusive_scan(T* values, int64_t count) {
+    T total = 0;
+    for (int64_t i = 0; i < count; ++i) {
+      const T value = values[i];
+      values[i] = total;
+      total += value;
+    }
+    values[count] = total;
+  }
+
+  void sort_pairs(uint64_t* keys, int32_t* values, int64_t count, int bits = 64);
+
+  template <class T>
+  Buffer<T> scratch(int64_t count) {
+    if (count > INT64_MAX / int64_t(sizeof(T))) throw std::bad_alloc();
+    std::shared_ptr<void> owner = allocate_host(count * sizeof(T));
+    prepare(owner.get(), count * sizeof(T));
+    return {owner, static_cast<T*>(owner.get()), count};
+  }
+
+  template <class T>
+  Buffer<T> allocate(int64_t count) {
+    Buffer<T> buffer = allocate_tensor<T>(count, kHost);
+    advise_huge_pages(buffer.data, count * sizeof(T));
+    prepare(buffer.data, count * sizeof(T));
+    return buffer;
+  }
+
+  template <class T>
+  Buffer<T> upload(const std::vector<T>& values) {
+    Buffer<T> buffer = scratch<T>(values.size());
+    std::copy(values.begin(), values.end(), buffer.data);
+    return buffer;
+  }
+
+  template <class T>
+  T read(const T* value) {
+    count_read();
+    return *value;
+  }
+
+  template <class T>
+  int64_t bound(const T* count, int64_t limit) {
+    return shuffled_ ? limit : int64_t(*count);
+  }
+
+ private:
+  void for_ranges(int64_t count, int64_t cost, Callback<int64_t, int64_t> body);
+  void prepare(void* memory, int64_t bytes);
+  static void count_read();
+
+  int threads_;
+  bool shuffled_;
+};
+
+}  // namespace se

@@ -1,0 +1,15 @@
+// Host memory. Faulting in fresh 4 KB pages can cost more than the arithmetic that fills them.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+namespace se {
+
+// Asks for huge pages under a fresh allocation, where the system offers them.
+void advise_huge_pages(void* address, int64_t bytes);
+
+// Uninitialised and aligned to a cache line. Throws std::bad_alloc.
+std::shared_ptr<void> allocate_host(int64_t bytes);
+
+}  // namespace se

@@ -1,0 +1,36 @@
+// The one place where host threads are started.
+#pragma once
+
+#include <cstdint>
+
+namespace se {
+
+// A borrowed callable, so that the threading code is compiled once.
+template <class... Args>
+class Callback {
+ public:
+  template <class F>
+  Callback(const F& f)
+      : target_(&f),
+        call_([](const void* target, Args... args) { (*static_cast<const F*>(target))(args...); }) {
+  }
+
+  void operator()(Args... args) const { call_(target_, args...); }
+
+ private:
+  const void* target_;
+  void (*call_)(const void*, Args...);
+};
+
+// Runs task(index, worker) for each index < count, with worker < threads. Tasks are handed out in
+// rising order. The first exception is rethrown once all workers have stopped.
+void parallel_for(int threads, int64_t count, Callback<int64_t, int> task);
+
+// Borrows torch's OpenMP pool through the address of its GOMP_parallel; a second pool would spin
+// against the first. With address 0, each parallel_for starts threads of its own.
+void borrow_openmp(std::uintptr_t gomp_parallel);
+
+// OpenMP's threads do not survive a fork, and a child that waits for them hangs.
+bool is_forked_child();
+
+}  // namespace se

@@ -1,0 +1,38 @@
+// The seam between algorithms and devices. A source file outside a `cpu` folder is compiled twice,
+// by the host compiler and by nvcc, and uses only these members of Executor:
+//
+//   for_each(n, body, cost)      body(i) for each i < n, in any order; `cost` is a rough count of
+//                                the steps in one call
+//   exclusive_scan(values, n)    in place over n counts; values[n] receives the total
+//   sort_pairs(keys, values, n, bits)   stable and in place, by the low `bits` of the keys
+//   scratch<T>(n), allocate<T>(n)       uninitialised memory: for this call, or a torch tensor
+//   upload(vector)               a scratch copy on the device
+//   read(pointer)                one value on the host; on a GPU this waits for the stream
+//   bound(count, limit)          a number from *count to limit, found without waiting
+//   wide()                       whether to prefer many tiny work items to tuned host loops
+//
+// No two calls of a body may write the same address, except through atomic_min.
+#pragma once
+
+#ifdef __CUDACC__
+#include "runtime/cuda/executor.cuh"
+#else
+#include "runtime/cpu/executor.h"
+#endif
+
+namespace se {
+
+// How many consecutive channels one work item takes: a loop to vectorise on a CPU, and a single
+// channel on a GPU, where neighbouring threads then read neighbouring addresses.
+#ifdef __CUDACC__
+constexpr int kLanes = 1;
+#else
+constexpr int kLanes = 128;
+#endif
+
+template <class T>
+void fill(Executor& ex, T* values, int64_t count, T value) {
+  ex.for_each(count, SE_LAMBDA(int64_t i) { values[i] = value; });
+}
+
+}  // namespace se
