@@ -1,0 +1,140 @@
+"""Bare arrays: NumPy's .npy and .npz, and KITTI's .bin with .label."""
+
+from __future__ import annotations
+
+import io
+import math
+import tokenize
+import warnings
+import zipfile
+import zlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+
+from ._cloud import AXES, PointCloud, canonical_name, from_columns, positional_names
+from ._records import Column, check_count
+
+__all__ = ["read_bin", "read_npy", "read_npz", "write_npz"]
+
+_POSITION_KEYS = ("xyz", "points", "coord", "coords", "coordinates", "pos", "positions", "vertices")
+_MAX_COLUMNS = 4096
+
+
+def _parse_npy(data: bytes) -> np.ndarray:
+    """Unlike np.load, this checks the declared size before it allocates."""
+    stream, npy = io.BytesIO(data), np.lib.format
+    try:
+        is_short = npy.read_magic(stream) == (1, 0)
+        header = (npy.read_array_header_1_0 if is_short else npy.read_array_header_2_0)(stream)
+    except (ValueError, SyntaxError, TypeError, tokenize.TokenError) as error:
+        raise ValueError(f"is cut off or not a NumPy array ({error})") from error
+    shape, _, dtype = header
+    if dtype.hasobject:
+        raise ValueError("holds pickled objects, which could run code; save plain arrays")
+    size = math.prod(shape) * dtype.itemsize
+    check_count(min(len(data) - stream.tell(), size), size, "bytes")
+    return np.load(io.BytesIO(data), allow_pickle=False)
+
+
+def _table_columns(array: np.ndarray, columns: Sequence[str] | None) -> list[Column]:
+    if array.dtype.names:
+        array = array.reshape(-1)
+        fields = array.dtype.names or ()
+        names = fields if columns is None else positional_names(len(fields), columns)
+        return [(name, array[field]) for name, field in zip(names, fields, strict=True)]
+    if array.ndim != 2 or not 3 <= array.shape[1] <= _MAX_COLUMNS:
+        raise ValueError(f"has shape {list(array.shape)}; points need [N, 3 or more]")
+    if columns is None and len(array) in (3, 4) and array.shape[1] > 16:
+        raise ValueError(
+            f"has shape {list(array.shape)}, which looks like a point per column; "
+            "save its transpose, or pass columns= if each row is a point"
+        )
+    return list(zip(positional_names(array.shape[1], columns), array.T, strict=True))
+
+
+def read_npy(path: Path, columns: Sequence[str] | None) -> PointCloud:
+    return from_columns(_table_columns(_parse_npy(path.read_bytes()), columns))
+
+
+def _archive_arrays(path: Path) -> dict[str, np.ndarray]:
+    data = io.BytesIO(path.read_bytes())
+    try:
+        with zipfile.ZipFile(data) as archive:
+            members = {name: archive.read(name) for name in archive.namelist()}
+    except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError) as error:
+        raise ValueError(f"is cut off or not an .npz archive ({error})") from error
+    return {
+        canonical_name(name[:-4]): _parse_npy(member)
+        for name, member in members.items()
+        if name.endswith(".npy")
+    }
+
+
+def read_npz(path: Path, columns: Sequence[str] | None) -> PointCloud:
+    arrays = _archive_arrays(path)
+    if all(axis in arrays for axis in AXES):
+        found = [(axis, arrays.pop(axis).reshape(-1)) for axis in AXES]
+        if len({len(values) for _, values in found}) > 1:
+            raise ValueError("its arrays x, y and z differ in length")
+    else:
+        tables = [k for k, a in arrays.items() if a.dtype.names or a.shape[1:2] >= (3,)]
+        keys = [key for key in _POSITION_KEYS if key in arrays][:1] or tables
+        if len(keys) != 1:
+            raise ValueError(f"holds the arrays {list(arrays)}; name the one with the points xyz")
+        found = _table_columns(arrays.pop(keys[0]), columns)
+    per_point = {k: a for k, a in arrays.items() if a.shape[:1] == found[0][1].shape[:1]}
+    if others := [key for key in arrays if key not in per_point]:
+        warnings.warn(f"{path}: left out {others}, which have no row per point", stacklevel=2)
+    return from_columns([*found, *per_point.items()])
+
+
+def write_npz(file: BinaryIO, cloud: PointCloud) -> None:
+    with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        if "xyz" in cloud:
+            raise ValueError(".npz keeps the points under 'xyz'; rename that attribute")
+        for name, values in {"xyz": cloud.xyz, **cloud.attributes}.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, values, allow_pickle=False)
+
+
+def _find_labels(path: Path) -> Path | None:
+    """NAME.label beside the sweep, or in SemanticKITTI's labels/ beside its folder."""
+    folder = path.absolute().parent
+    places = [folder, folder.parent / "labels"] if folder.name.lower() == "velodyne" else [folder]
+    candidates = (place / (path.stem + s) for place in places for s in (".label", ".LABEL"))
+    return next((candidate for candidate in candidates if candidate.is_file()), None)
+
+
+def read_bin(path: Path, columns: Sequence[str] | None) -> PointCloud:
+    data = path.read_bytes()
+    is_nuscenes = path.name.lower().endswith(".pcd.bin")
+    names = columns or (*AXES, "intensity", *["ring"] * is_nuscenes)
+    if data.startswith(b"CCB"):
+        raise ValueError("is a CloudCompare project; export the cloud as LAS or PLY")
+    if len(data) % (4 * len(names)):
+        raise ValueError(
+            f"is cut off, or its rows are not {len(names)} float32 values ({', '.join(names)}); "
+            "pass columns= for another layout"
+        )
+    table = np.frombuffer(data, "<f4").reshape(-1, len(names))
+    # Rows of another width push coordinates, which take both signs, into the intensity column.
+    if columns is None and np.any(table[:, 3] < 0):
+        raise ValueError(
+            f"has negative intensities when read as rows of {', '.join(names)}; "
+            "pass columns= to name its layout"
+        )
+    found = list(zip(names, table.T, strict=True))
+    if labels := _find_labels(path):
+        packed = labels.read_bytes()
+        if len(packed) != 4 * len(table):
+            raise ValueError(
+                f"has {len(table)} points, but {labels} has {len(packed) / 4:.10g} labels; "
+                "one of them is cut off"
+            )
+        found += zip(
+            ("label", "instance"), np.frombuffer(packed, "<u2").reshape(-1, 2).T, strict=True
+        )
+    return from_columns(found)

@@ -1,0 +1,56 @@
+"""Files that appear whole or not at all."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+__all__ = ["PathLike", "atomic_write", "refuse_input"]
+
+PathLike = str | os.PathLike[str]
+
+
+def refuse_input(path: PathLike, inputs: Iterable[PathLike | None]) -> None:
+    """Raise if `path` is one of `inputs`, under any name or link."""
+    if not os.path.exists(path):
+        return
+    for source in inputs:
+        if source is not None and os.path.exists(source) and os.path.samefile(path, source):
+            raise FileExistsError(f"{path} is an input and is never overwritten; pick another name")
+
+
+@contextlib.contextmanager
+def atomic_write(path: PathLike, inputs: Iterable[PathLike] = ()) -> Iterator[BinaryIO]:
+    """Open a binary file that takes the place of `path` when the block ends without an error.
+
+    An error, a kill or a power cut leaves what was at `path` as it was. Missing folders are made.
+    If `path` is one of `inputs`, FileExistsError is raised before anything is written.
+
+    >>> import pathlib, tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     with atomic_write(f"{folder}/note.bin") as file:
+    ...         _ = file.write(b"whole")
+    ...     pathlib.Path(folder, "note.bin").read_bytes()
+    b'whole'
+    """
+    refuse_input(path, inputs)
+    target = Path(os.path.realpath(path))
+    if target.exists() and not target.is_file():
+        raise FileExistsError(f"{path} exists and is not a regular file")
+    target.parent.mkdir(parents=True, exist_ok=True)
+    # Beside the target, since a rename is atomic only within one file system.
+    partial = target.with_name(f".{target.name[:48]}.{os.urandom(6).hex()}.partial")
+    try:
+        with open(partial, "x+b") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        if target.exists():
+            shutil.copymode(target, partial)
+        os.replace(partial, target)
+    finally:
+        partial.unlink(missing_ok=True)

@@ -1,0 +1,171 @@
+"""Conversion to and from Open3D, and its viewer."""
+
+from __future__ import annotations
+
+import colorsys
+import itertools
+from typing import Any
+
+import numpy as np
+
+from ._cloud import PointCloud, as_array
+from ._extras import require
+
+__all__ = ["from_open3d", "show", "to_open3d"]
+
+_COLORS = (("red", "green", "blue"), ("r", "g", "b"))
+_NORMALS = (("nx", "ny", "nz"), ("normal_x", "normal_y", "normal_z"))
+_CORNERS = np.array(list(itertools.product((-0.5, 0.5), repeat=3)))
+_EDGES = np.array([(a, a | bit) for a in range(8) for bit in (1, 2, 4) if not a & bit])
+
+
+def _open3d() -> Any:
+    try:
+        return require("open3d", "This function", extra="open3d")
+    except (ImportError, OSError) as error:
+        if isinstance(error.__cause__, ModuleNotFoundError):
+            raise
+        raise ImportError(
+            f"Open3D is installed, but does not load ({error}). On Debian and Ubuntu it needs: "
+            "apt install libegl1 libgl1 libusb-1.0-0"
+        ) from error
+
+
+def _triple(cloud: PointCloud, spellings: tuple[tuple[str, ...], ...]) -> tuple[str, ...]:
+    return next((names for names in spellings if all(name in cloud for name in names)), ())
+
+
+def _unit_colors(cloud: PointCloud) -> np.ndarray | None:
+    """Colours from 0 to 1. The values give the depth, since LAS keeps either in 16 bits."""
+    if not (names := _triple(cloud, _COLORS)):
+        return None
+    colors = np.stack([cloud[name] for name in names], 1)
+    top = colors.max(initial=0)
+    return colors / (
+        65535.0 if top > 255 else 1.0 if colors.dtype.kind == "f" and top <= 1 else 255.0
+    )
+
+
+def to_open3d(cloud: PointCloud, *, tensor: bool = False) -> Any:
+    """A copy of `cloud` as an `open3d.geometry.PointCloud`, with its colours and normals.
+
+    With `tensor`, it is an `open3d.t.geometry.PointCloud`, which also takes the other numeric
+    attributes. Colours run from 0 to 1.
+    """
+    o3d = _open3d()
+    arrays = {"points": cloud.xyz, "colors": _unit_colors(cloud), "normals": None}
+    if normals := _triple(cloud, _NORMALS):
+        arrays["normals"] = np.stack([cloud[name] for name in normals], 1)
+    result = o3d.geometry.PointCloud()
+    for name, values in arrays.items():
+        if values is not None:
+            setattr(result, name, o3d.utility.Vector3dVector(np.array(values, "f8", order="C")))
+    if tensor:
+        result = o3d.t.geometry.PointCloud.from_legacy(result, o3d.core.float64)
+        for name, values in cloud.attributes.items():
+            if name not in normals + _triple(cloud, _COLORS) and values.dtype.kind in "biuf":
+                values = values[:, None] if values.ndim == 1 else values
+                result.point[name] = o3d.core.Tensor(np.ascontiguousarray(values))
+    return result
+
+
+def from_open3d(geometry: Any) -> PointCloud:
+    """A copy of either kind of Open3D point cloud, with all its attributes.
+
+    Colours become `red`, `green` and `blue`, from 0 to 255 if they were floats, and normals
+    become `nx`, `ny` and `nz`.
+    """
+    o3d = _open3d()
+    if isinstance(geometry, o3d.geometry.PointCloud):
+        geometry = o3d.t.geometry.PointCloud.from_legacy(geometry, o3d.core.float64)
+    if not isinstance(geometry, o3d.t.geometry.PointCloud):
+        raise TypeError(f"from_open3d takes an Open3D PointCloud, got {type(geometry).__name__}")
+    arrays = {name: geometry.point[name].cpu().numpy().copy() for name in sorted(geometry.point)}
+    xyz = arrays.pop("positions", np.empty((0, 3)))
+    if "colors" in arrays and arrays["colors"].dtype.kind == "f":
+        arrays["colors"] = np.round(arrays["colors"].clip(0, 1) * 255).astype(np.uint8)
+    for key, names in (("colors", _COLORS[0]), ("normals", _NORMALS[0])):
+        if key in arrays:
+            arrays.update(zip(names, arrays.pop(key).T, strict=True))
+    return PointCloud(xyz, {n: v[:, 0] if v.shape[1:] == (1,) else v for n, v in arrays.items()})
+
+
+def _label_colors(labels: Any, count: int, what: str) -> np.ndarray:
+    """A fixed colour for each integer, far in hue from its neighbours; grey if negative."""
+    labels = as_array(labels)
+    if labels.shape != (count,) or (count and labels.dtype.kind not in "biu"):
+        raise ValueError(
+            f"{what} must be {count} integers, got {labels.dtype} {list(labels.shape)}"
+        )
+    values, inverse = np.unique(labels, return_inverse=True)
+    palette = [colorsys.hsv_to_rgb(v * 0.618 % 1, 0.7 * (v >= 0), 0.8) for v in values.tolist()]
+    return np.array(palette).reshape(-1, 3)[inverse]
+
+
+def _height_colors(z: np.ndarray) -> np.ndarray:
+    low, high = np.percentile(z, [2, 98])
+    level = ((z - low) / ((high - low) or 1)).clip(0, 1)[:, None]
+    return (1 - level) * [0.15, 0.2, 0.55] + level * [0.95, 0.75, 0.1]
+
+
+def _box_corners(boxes: np.ndarray, z_origin: str) -> np.ndarray:
+    """[M, 8, 3], in the order of _CORNERS."""
+    if boxes.ndim != 2 or boxes.shape[1] != 7:
+        raise ValueError(f"boxes must be [M, 7]: x, y, z, dx, dy, dz, yaw; got {list(boxes.shape)}")
+    if z_origin not in ("center", "bottom"):
+        raise ValueError(f"z_origin must be 'center' or 'bottom', got {z_origin!r}")
+    local = (_CORNERS + [0, 0, 0.5 * (z_origin == "bottom")]) * boxes[:, None, 3:6]  # noqa: RUF005
+    turned = (local[..., 0] + 1j * local[..., 1]) * np.exp(1j * boxes[:, 6:])
+    return np.stack([turned.real, turned.imag, local[..., 2]], -1) + boxes[:, None, :3]
+
+
+def _geometries(points: Any, labels: Any, boxes: Any, box_labels: Any, z_origin: str) -> list[Any]:
+    o3d = _open3d()
+    cloud = points if isinstance(points, PointCloud) else PointCloud(as_array(points)[..., :3])
+    if not len(cloud) or not np.isfinite(cloud.xyz).all():
+        raise ValueError("show needs at least one point, and finite coordinates")
+    center = cloud.xyz.mean(0)  # OpenGL draws in float32, too coarse for map coordinates
+    colors = _unit_colors(cloud) if labels is None else _label_colors(labels, len(cloud), "labels")
+    if colors is None or not colors.any():
+        colors = _height_colors(cloud.xyz[:, 2])
+    drawn = [to_open3d(PointCloud(cloud.xyz - center, dict(zip("rgb", colors.T, strict=True))))]
+    if boxes is not None and len(boxes):
+        corners = _box_corners(as_array(boxes).astype(np.float64), z_origin) - center
+        edges = (_EDGES + 8 * np.arange(len(corners))[:, None, None]).astype(np.int32)
+        lines = o3d.geometry.LineSet(
+            o3d.utility.Vector3dVector(corners.reshape(-1, 3)),
+            o3d.utility.Vector2iVector(edges.reshape(-1, 2)),
+        )
+        box_labels = np.zeros(len(corners), int) if box_labels is None else box_labels
+        box_colors = _label_colors(box_labels, len(corners), "box_labels")
+        lines.colors = o3d.utility.Vector3dVector(box_colors.repeat(len(_EDGES), 0))
+        drawn.append(lines)
+    return drawn
+
+
+def show(
+    points: Any,
+    labels: Any = None,
+    *,
+    boxes: Any = None,
+    box_labels: Any = None,
+    z_origin: str = "center",
+    title: str = "sparseengine",
+) -> None:
+    """Open a window on `points`, a PointCloud or [N, 3 or more], and return when it is closed.
+
+    Points are coloured by the integers `labels` [N], or else by their own colours, or else by
+    height. `boxes` [M, 7] are x, y, z, dx, dy, dz and yaw, with z at the "center" or "bottom"
+    as `z_origin` says; the integers `box_labels` [M] colour them.
+    """
+    geometries = _geometries(points, labels, boxes, box_labels, z_origin)
+    viewer = _open3d().visualization.Visualizer()
+    if not viewer.create_window(title, 1280, 800):
+        raise RuntimeError("Open3D could not open a window: it needs a display with OpenGL")
+    try:
+        for geometry in geometries:
+            viewer.add_geometry(geometry)
+        viewer.get_render_option().point_size = 2.0
+        viewer.run()
+    finally:
+        viewer.destroy_window()
