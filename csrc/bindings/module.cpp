@@ -6,4 +6,7 @@
 #define SE_MODULE _C
 #endif
 
-PYBIND11_MODULE(SE_MODULE, module) { se::bind_runtime(module); }
+PYBIND11_MODULE(SE_MODULE, module) {
+  se::bind_runtime(module);
+  se::bind_detection(module);
+}

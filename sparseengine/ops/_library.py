@@ -1,0 +1,123 @@
+"""Registers kernels with `torch.library`.
+
+An operator is one function that allocates its results with `empty` and fills them with `launch`.
+On fake tensors `launch` does nothing, so the same function is the operator's fake kernel.
+"""
+
+from __future__ import annotations
+
+import functools
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar, cast
+
+import torch
+from torch import Tensor
+from torch._subclasses import FakeTensor
+
+from .._backends import native
+from ._arguments import check_size
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+# The plain interface costs a fraction of `custom_op` per call and never imports the compiler.
+_LIBRARY = torch.library.Library("sparseengine", "FRAGMENT")
+
+
+def is_fake(tensor: Tensor) -> bool:
+    return isinstance(tensor, FakeTensor) or tensor.is_meta
+
+
+def empty(like: Tensor, shape: Sequence[int], dtype: torch.dtype | None = None) -> Tensor:
+    """An uninitialised result on the device of `like`, and by default of its dtype."""
+    if is_fake(like):
+        return like.new_empty(shape, dtype=dtype)
+    check_size("the result", shape)
+    return native.empty(tuple(shape), dtype or like.dtype, like.device)
+
+
+def launch(kernel: str, first: Tensor, *rest: Any) -> Any:
+    """Run a compiled kernel. Its outputs must be contiguous already; inputs are made so."""
+    if is_fake(first):
+        return None
+    module: Any = native.module_for(first.device) or native.host
+    arguments = (x.contiguous() if isinstance(x, Tensor) else x for x in (first, *rest))
+    return getattr(module.detection, kernel)(*arguments)
+
+
+def counted(count: int | None) -> int:
+    """The number that a kernel returned, or a symbol for it while tracing."""
+    return cast(int, torch.library.get_ctx().new_dynamic_size()) if count is None else count
+
+
+def head(rows: Tensor, count: int) -> Tensor:
+    """A copy of the first `count` rows."""
+    return rows.new_empty((count, *rows.shape[1:])) if is_fake(rows) else rows[:count].clone()
+
+
+@functools.cache
+def _warn_once(device_type: str) -> None:
+    warnings.warn(
+        f"sparseengine.ops has no compiled kernels for {device_type} here, so it computes on the "
+        "CPU and copies the results back",
+        stacklevel=2,
+    )
+
+
+def _on_any_device(function: Callable[..., Any]) -> Callable[..., Any]:
+    def run(*arguments: Any) -> Any:
+        device = arguments[0].device
+        if native.module_for(device) is not None:
+            return function(*arguments)
+        _warn_once(device.type)
+        result = function(*(x.cpu() if isinstance(x, Tensor) else x for x in arguments))
+        if isinstance(result, Tensor):
+            return result.to(device)
+        return tuple(part.to(device) for part in result)
+
+    return run
+
+
+def operator(function: _Function) -> _Function:
+    """Register `_name` as `torch.ops.sparseengine.name`, and return that operator."""
+    name = function.__name__.removeprefix("_")
+    schema = torch.library.infer_schema(function, mutates_args=())
+    _LIBRARY.define(name + schema, tags=[torch.Tag.pt2_compliant_tag])
+    _LIBRARY.impl(name, _on_any_device(function), "CompositeExplicitAutograd")
+    torch.library.register_fake(f"sparseengine::{name}", function, lib=_LIBRARY)
+    return getattr(torch.ops.sparseengine, name).default
+
+
+def differentiate(
+    op: Any, save: Callable[..., Sequence[Any]], backward: Callable[..., Sequence[Tensor | None]]
+) -> None:
+    """Give the first result of `op` a gradient.
+
+    `save(result, *arguments)` picks what `backward(grad, *saved)` needs. That returns the
+    gradients of the leading arguments.
+    """
+
+    def setup_context(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
+        saved = save(output, *inputs)
+        ctx.save_for_backward(*(x if isinstance(x, Tensor) else None for x in saved))
+        ctx.constants = [None if isinstance(x, Tensor) else x for x in saved]
+        ctx.argument_count = len(inputs)
+
+    def run(ctx: Any, grad: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
+        pairs = zip(ctx.saved_tensors, ctx.constants, strict=True)
+        grads = backward(grad, *(constant if x is None else x for x, constant in pairs))
+        return (*grads, *[None] * (ctx.argument_count - len(grads)))
+
+    torch.library.register_autograd(op, run, setup_context=setup_context, lib=_LIBRARY)
+
+
+def backward_operator(function: _Function) -> _Function:
+    """As `operator`, for a gradient kernel: differentiating it again is an error, never a zero."""
+
+    def refuse(*_: Any) -> Sequence[Tensor]:
+        name = function.__name__.removeprefix("_").removesuffix("_backward")
+        raise NotImplementedError(f"{name} has no second derivative")
+
+    op = operator(function)
+    differentiate(op, lambda *_: (), refuse)
+    return op

@@ -1,0 +1,188 @@
+"""Hard and dynamic voxelization, and dynamic scatter."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from ..amp import float_function
+from ._arguments import Shapes, choice, integer, integers, numbers, result_dtype, widened
+from ._library import counted, differentiate, empty, is_fake, launch, operator
+from ._module import OpModule
+
+_Voxels = tuple[Tensor, Tensor, Tensor]
+
+
+@operator
+def _dynamic_voxelize(points: Tensor, size: list[float], bounds: list[float]) -> Tensor:
+    coors = empty(points, (points.shape[0], 3), torch.int32)
+    launch("locate_points", points, size, bounds, coors)
+    return coors
+
+
+@operator
+def _hard_voxelize(
+    points: Tensor, size: list[float], bounds: list[float], max_points: int, max_voxels: int
+) -> tuple[Tensor, Tensor, Tensor]:
+    runs = [empty(points, points.shape[:1], t) for t in (torch.int64, torch.int32, torch.int32)]
+    found = launch("find_voxels", points, size, bounds, *runs)
+    count = counted(found and min(found, max_voxels))
+    voxels = empty(points, (count, max_points, points.shape[1]))
+    coors, used = empty(points, (count, 3), torch.int32), empty(points, (count,), torch.int32)
+    launch("fill_voxels", points, size, bounds, *runs, voxels, coors, used)
+    return voxels, coors, used
+
+
+@float_function
+def voxelization(
+    points: Tensor,
+    voxel_size: Sequence[float],
+    coors_range: Sequence[float],
+    max_points: int = 35,
+    max_voxels: int = 20000,
+    deterministic: bool = True,
+) -> Tensor | _Voxels:
+    """Sort `points` [P, F], which start with x, y, z, into cells floor((p - min) / `voxel_size`).
+
+    `coors_range` is (xmin, ymin, zmin, xmax, ymax, zmax), and holds round((max - min) / size) cells
+    along each axis. Cells are int32 and in (z, y, x) order. There is no gradient.
+
+    Returns `voxels` [M, max_points, F] padded with zeros, their cells [M, 3] and their numbers of
+    points [M]. Voxels come in the order of their first points and keep their earliest ones,
+    whatever `deterministic` says. If `max_points` or `max_voxels` is -1, returns only the cell of
+    each point, [P, 3], which is (-1, -1, -1) for a point outside or not finite.
+
+    >>> points = torch.tensor([[2.5, 0.5, 0.5], [0.5, 0.5, 0.5], [2.6, 0.5, 0.5]])
+    >>> voxels, cells, counts = voxelization(points, [1, 1, 1], [0, 0, 0, 4, 4, 4])
+    >>> cells.tolist(), counts.tolist()
+    ([[0, 0, 2], [0, 0, 0]], [2, 1])
+    """
+    Shapes("voxelization").check_points("points", points, "P")
+    size, bounds = numbers("voxel_size", voxel_size, 3), numbers("coors_range", coors_range, 6)
+    max_points = integer("max_points", max_points, -1)
+    max_voxels = integer("max_voxels", max_voxels, -1, 2**63 - 1)
+    (cloud,) = widened(points.detach())
+    if max_points == -1 or max_voxels == -1:
+        return _dynamic_voxelize(cloud, size, bounds)
+    voxels, coors, used = _hard_voxelize(cloud, size, bounds, max_points, max_voxels)
+    return voxels.to(result_dtype(points)), coors, used
+
+
+@operator
+def _dynamic_scatter(
+    feats: Tensor, coors: Tensor, reduce: str
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """Also returns each point's voxel, and each voxel's winning points (max) or size."""
+    points = coors.shape[0]
+    rows, starts = empty(coors, (points,), torch.int32), empty(coors, (points + 1,), torch.int32)
+    inverse = empty(coors, (points,))
+    count = counted(launch("group_coors", coors, rows, starts, inverse))
+    out, cells = empty(feats, (count, feats.shape[1])), empty(coors, (count, coors.shape[1]))
+    shares = empty(feats, out.shape if reduce == "max" else (count, 1), torch.int32)
+    winners = shares if reduce == "max" else None
+    launch("reduce_groups", feats, rows, starts, reduce == "mean", out, winners)
+    if not is_fake(feats):
+        torch.index_select(coors, 0, rows[starts[:count]], out=cells)
+        if winners is None:
+            shares[:, 0] = starts[: count + 1].diff()
+    return out, cells, inverse, shares
+
+
+def _scatter_gradient(grad: Tensor, inverse: Tensor, shares: Tensor, reduce: str) -> list[Tensor]:
+    def per_point(per_voxel: Tensor) -> Tensor:
+        # Dropped points read the added row of zeros.
+        return torch.cat([per_voxel, per_voxel.new_zeros(1, per_voxel.shape[1])])[inverse]
+
+    if reduce != "max":
+        return [per_point(grad / shares if reduce == "mean" else grad)]
+    rows = torch.arange(inverse.shape[0], device=grad.device)
+    return [per_point(grad).where(per_point(shares) == rows[:, None], 0)]
+
+
+differentiate(
+    _dynamic_scatter, lambda result, feats, coors, reduce: (*result[2:], reduce), _scatter_gradient
+)
+
+
+@float_function
+def dynamic_scatter(
+    feats: Tensor, coors: Tensor, reduce_type: str = "max"
+) -> tuple[Tensor, Tensor]:
+    """Reduce the `feats` [P, C] that share integer `coors` [P, D], by "max", "sum" or "mean".
+
+    Returns features [M, C] and their coordinates [M, D], sorted. Rows with a negative coordinate
+    are dropped. The gradient of a maximum goes to the earliest point that reaches it.
+
+    >>> dynamic_scatter(torch.tensor([[1.0], [2], [4]]), torch.tensor([[5], [3], [5]]), "mean")[0]
+    tensor([[2.0000],
+            [2.5000]])
+    """
+    shapes = Shapes("dynamic_scatter")
+    shapes.check("feats", feats, "P", "C")
+    shapes.check("coors", coors, "P", "D", integer=True)
+    choice("reduce_type", reduce_type, ("max", "sum", "mean"))
+    integer("the number of coordinate columns", coors.shape[1], 1, 64)
+    out, cells, _, _ = _dynamic_scatter(widened(feats)[0], coors.long(), reduce_type)
+    return out.to(result_dtype(feats)), cells.to(coors.dtype)
+
+
+class Voxelization(OpModule):
+    """`voxelization` as a module. `max_voxels` may be a pair, for training and for evaluation.
+
+    >>> Voxelization([1, 1, 1], [0, 0, 0, 4, 4, 4], -1)(torch.tensor([[3.5, 1.5, 0.5]]))
+    tensor([[0, 1, 3]], dtype=torch.int32)
+    """
+
+    _settings = ("voxel_size", "point_cloud_range", "max_num_points", "max_voxels")
+
+    def __init__(
+        self,
+        voxel_size: Sequence[float],
+        point_cloud_range: Sequence[float],
+        max_num_points: int,
+        max_voxels: int | Sequence[int] = 20000,
+        deterministic: bool = True,
+    ) -> None:
+        super().__init__()
+        self.voxel_size = numbers("voxel_size", voxel_size, 3)
+        self.point_cloud_range = numbers("point_cloud_range", point_cloud_range, 6)
+        self.max_num_points = max_num_points
+        self.max_voxels = tuple(integers("max_voxels", max_voxels, 2, -1, 2**63 - 1))
+        self.deterministic = deterministic
+
+    @property
+    def grid_size(self) -> Tensor:
+        """The number of cells along x, y and z."""
+        low, high = torch.tensor(self.point_cloud_range, dtype=torch.float32).view(2, 3)
+        cells = (high - low) / torch.tensor(self.voxel_size, dtype=torch.float32)
+        return (cells.double() + 0.5).floor().long()
+
+    def forward(self, input: Tensor) -> Tensor | _Voxels:
+        size, bounds, max_points, max_voxels = self._values()
+        return voxelization(input, size, bounds, max_points, max_voxels[0 if self.training else 1])
+
+
+class DynamicScatter(OpModule):
+    """`dynamic_scatter` as a module: the mean if `average_points`, else the maximum.
+
+    Coordinates may start with a batch column.
+
+    >>> scatter = DynamicScatter([1, 1, 1], [0, 0, 0, 4, 4, 4], average_points=True)
+    >>> scatter(torch.tensor([[1.0], [3.0]]), torch.tensor([[0, 1, 2], [0, 1, 2]]))
+    (tensor([[2.]]), tensor([[0, 1, 2]]))
+    """
+
+    _settings = ("voxel_size", "point_cloud_range", "average_points")
+
+    def __init__(
+        self, voxel_size: Sequence[float], point_cloud_range: Sequence[float], average_points: bool
+    ) -> None:
+        super().__init__()
+        self.voxel_size = voxel_size
+        self.point_cloud_range = point_cloud_range
+        self.average_points = average_points
+
+    def forward(self, points: Tensor, coors: Tensor) -> tuple[Tensor, Tensor]:
+        return dynamic_scatter(points, coors, "mean" if self.average_points else "max")
