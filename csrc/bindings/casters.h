@@ -52,6 +52,8 @@ void def_kernel(py::module_& module, const char* name, Result (*kernel)(Executor
 
 void bind_runtime(py::module_& module);
 void bind_detection(py::module_& module);
+void bind_coords(py::module_& module);
+void bind_features(py::module_& module);
 
 }  // namespace se
 

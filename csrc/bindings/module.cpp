@@ -9,4 +9,6 @@
 PYBIND11_MODULE(SE_MODULE, module) {
   se::bind_runtime(module);
   se::bind_detection(module);
+  se::bind_coords(module);
+  se::bind_features(module);
 }

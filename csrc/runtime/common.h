@@ -66,7 +66,7 @@ SE_HD int64_t partition_point(int64_t begin, int64_t end, const Predicate& is_be
 // The only atomic: an integer minimum, whose result cannot depend on the order of the calls.
 SE_HD void atomic_min(int32_t* target, int32_t value) {
 #ifdef __CUDA_ARCH__
-  atomicMin(target, value);
+  if (value < *static_cast<volatile int32_t*>(target)) atomicMin(target, value);
 #else
   int32_t seen = __atomic_load_n(target, __ATOMIC_RELAXED);
   while (value < seen && !__atomic_compare_exchange_n(target, &seen, value, true, __ATOMIC_RELAXED,

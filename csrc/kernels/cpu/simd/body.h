@@ -1,0 +1,8 @@
+// The code that each instruction set compiles for itself.
+#include "kernels/cpu/simd/tile.h"
+
+#include "kernels/cpu/simd/convolve.h"
+#include "kernels/cpu/simd/weight_gradient.h"
+
+template <class T>
+constexpr Kernels<T> kKernels = {kLanes<T>, kMaxVectors, convolve<T>, add_weight_gradient<T>};
