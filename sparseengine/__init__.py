@@ -1,5 +1,45 @@
 """Sparse tensor convolution for PyTorch."""
 
-from ._version import __version__
+import importlib as _importlib
+import types as _types
+import typing as _typing
 
-__all__ = ["__version__"]
+from . import amp, functional, nn
+from ._version import __version__
+from .batching import collate
+from .field import TensorField
+from .functional import cat
+from .kernel_map import KernelMap
+from .kernel_shape import KernelShape
+from .key import CoordinateKey
+from .manager import CoordinateManager
+from .tensor import SparseTensor
+
+if _typing.TYPE_CHECKING:
+    from . import io, models, ops
+
+__all__ = [
+    "CoordinateKey",
+    "CoordinateManager",
+    "KernelMap",
+    "KernelShape",
+    "SparseTensor",
+    "TensorField",
+    "__version__",
+    "amp",
+    "cat",
+    "collate",
+    "functional",
+    "io",
+    "models",
+    "nn",
+    "ops",
+]
+
+_LOADED_AT_FIRST_USE = ("io", "models", "ops")
+
+
+def __getattr__(name: str) -> _types.ModuleType:
+    if name in _LOADED_AT_FIRST_USE:
+        return _importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

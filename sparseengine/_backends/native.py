@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import importlib
+import os
 import pkgutil
 import sys
 from types import ModuleType
@@ -54,11 +55,19 @@ else:
 OPENMP_ENTRY = _find_openmp()
 host.connect(allocate, None)
 host.borrow_openmp(OPENMP_ENTRY)
+if _forced := os.environ.get("SPARSEENGINE_ISA"):
+    host.use_instruction_set(_forced)
 
 
 def module_for(device: torch.device) -> ModuleType | None:
     """The compiled module that serves `device`, or None if the work must be done elsewhere."""
     return host if device.type == "cpu" else None
+
+
+def home_of(device: torch.device) -> tuple[ModuleType, torch.device]:
+    """The module that builds coordinate sets and maps for `device`, and where it keeps them."""
+    module = module_for(device)
+    return (host, torch.device("cpu")) if module is None else (module, device)
 
 
 def empty(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> torch.Tensor:

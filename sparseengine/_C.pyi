@@ -1,0 +1,137 @@
+# The native module. The headers under csrc/ describe each function.
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from torch import Tensor, dtype
+
+# runtime
+def connect(
+    allocate: Callable[[int, dtype, int], Tensor], current_stream: Callable[[int], int] | None, /
+) -> None: ...
+def borrow_openmp(gomp_parallel: int, /) -> None: ...
+def advise_huge_pages(address: int, nbytes: int, /) -> None: ...
+def set_shuffled(on: bool, /) -> None: ...
+def reads() -> int: ...
+
+# coords
+class Key:
+    def attach(self, value: Any, /) -> Any: ...
+    def coordinates(self) -> Tensor: ...
+    def order(self) -> Tensor | None: ...
+    def box(self) -> tuple[list[int], list[int]]: ...
+    def parent(self) -> Key | None: ...
+    def floor(self, stride: Sequence[int], /) -> Key: ...
+    def expand(
+        self,
+        offsets: bytes,
+        stride: Sequence[int],
+        bounds: tuple[Sequence[int], Sequence[int]] | None,
+        /,
+    ) -> Key: ...
+    def select(self, mask: Tensor, /) -> tuple[Key, Tensor, Tensor]: ...
+    def locate(self, coordinates: Tensor, /) -> Tensor: ...
+
+class KernelMap:
+    def attach(self, value: Any, /) -> Any: ...
+    def pairs(self) -> tuple[Tensor, Tensor, Tensor]: ...
+    def table(self, reverse: bool, /) -> Tensor: ...
+
+class Manager:
+    def insert(
+        self, coordinates: Tensor, stride: Sequence[int], sort: bool, relative: Key | None, /
+    ) -> tuple[Key, Tensor | None, Tensor | None]: ...
+    def kernel_map(self, input: Key, output: Key, offsets: bytes, /) -> KernelMap: ...
+    def set_count(self) -> int: ...
+    def map_count(self) -> int: ...
+
+# kernels
+def instruction_sets() -> list[str]: ...
+def instruction_set() -> str: ...
+def use_instruction_set(name: str, /) -> None: ...
+def gather_gemm(
+    features: Tensor,
+    weight: Tensor,
+    transposed: bool,
+    inputs: Tensor,
+    outputs: Tensor,
+    starts: Tensor,
+    input_order: Tensor | None,
+    output_order: Tensor | None,
+    bias: Tensor | None,
+    residual: Tensor | None,
+    negative_slope: float | None,
+    out: Tensor,
+    /,
+) -> None: ...
+def weight_gradient(
+    features: Tensor,
+    grad: Tensor,
+    inputs: Tensor,
+    outputs: Tensor,
+    starts: Tensor,
+    input_order: Tensor | None,
+    output_order: Tensor | None,
+    out: Tensor,
+    /,
+) -> None: ...
+def group_pairs(targets: Tensor, rows: int, /) -> tuple[Tensor, Tensor]: ...
+def gather_sum(
+    features: Tensor,
+    sources: Tensor | None,
+    starts: Tensor | None,
+    members: Tensor | None,
+    pairs: int,
+    weights: Tensor | None,
+    winners: Tensor | None,
+    mean: bool,
+    out: Tensor,
+    /,
+) -> None: ...
+def gather_max(
+    features: Tensor,
+    sources: Tensor | None,
+    starts: Tensor | None,
+    members: Tensor | None,
+    pairs: int,
+    out: Tensor,
+    winners: Tensor,
+    /,
+) -> None: ...
+def pair_dot(
+    left: Tensor, left_rows: Tensor | None, right: Tensor, right_rows: Tensor | None, out: Tensor, /
+) -> None: ...
+def moments(x: Tensor, starts: Tensor | None, members: Tensor | None, out: Tensor, /) -> None: ...
+def normalize(
+    x: Tensor,
+    items: Tensor | None,
+    mean: Tensor,
+    scale: Tensor,
+    shift: Tensor,
+    residual: Tensor | None,
+    relu: bool,
+    out: Tensor,
+    /,
+) -> None: ...
+def gradient_sums(
+    grad: Tensor,
+    gate: Tensor | None,
+    x: Tensor,
+    starts: Tensor | None,
+    members: Tensor | None,
+    mean: Tensor,
+    out: Tensor,
+    /,
+) -> None: ...
+def normalize_backward(
+    grad: Tensor,
+    gate: Tensor | None,
+    x: Tensor,
+    items: Tensor | None,
+    mean: Tensor,
+    scale: Tensor,
+    slope: Tensor,
+    shift: Tensor,
+    out: Tensor,
+    gated: Tensor | None,
+    /,
+) -> None: ...

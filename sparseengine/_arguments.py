@@ -1,0 +1,137 @@
+"""Limits, and the checks that turn users' arguments into plain values."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+MAX_AXES = 8
+MAX_ROWS = 2**31 - 2
+MAX_BATCH_SIZE = 2**24
+MAX_KERNEL_VOLUME = 2**20
+MAX_STRIDE = 2**30
+MAX_DENSE_ELEMENTS = 2**36
+INT32_MIN, INT32_MAX = -(2**31), 2**31 - 1
+
+FEATURE_DTYPES = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
+INDEX_DTYPES = (torch.int32, torch.int64, torch.int16, torch.int8, torch.uint8)
+
+Ints = int | Sequence[int]
+Floats = float | Sequence[float] | torch.Tensor | np.ndarray
+
+
+def describe(value: object) -> str:
+    if isinstance(value, torch.Tensor):
+        return f"a {value.dtype} tensor of shape {list(value.shape)}"
+    return type(value).__name__
+
+
+def integer(value: Any, name: str, low: int = 1, high: int = MAX_STRIDE) -> int:
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} must be an integer, got {value!r}") from None
+    if not low <= number <= high:
+        raise ValueError(f"{name} must be from {low} to {high}, got {number}")
+    return number
+
+
+def _spread(value: Any, ndim: int, name: str) -> Sequence[Any]:
+    if isinstance(value, torch.Tensor | np.ndarray):
+        value = value.tolist()
+    if not isinstance(value, Sequence) or isinstance(value, str):
+        return (value,) * ndim
+    if len(value) != ndim:
+        raise ValueError(f"{name} {tuple(value)} has {len(value)} axes, but the space has {ndim}")
+    return value
+
+
+def per_axis(
+    value: Any, ndim: int, name: str, low: int = 1, high: int = MAX_STRIDE
+) -> tuple[int, ...]:
+    """One integer for each axis, from one for all or a sequence."""
+    if type(value) is int and low <= value <= high:
+        return (value,) * ndim
+    return tuple([integer(item, name, low, high) for item in _spread(value, ndim, name)])
+
+
+def floats_per_axis(value: Any, ndim: int, name: str, positive: bool = False) -> tuple[float, ...]:
+    items = _spread(value, ndim, name)
+    try:
+        numbers = tuple(float(item) for item in items)
+    except (TypeError, ValueError):
+        raise TypeError(f"{name} must be a number or one per axis, got {value!r}") from None
+    if not all(math.isfinite(n) and (n > 0 or not positive) for n in numbers):
+        raise ValueError(f"{name} must be finite{' and positive' * positive}, got {value!r}")
+    return numbers
+
+
+def choice(value: object, name: str, options: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in options:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}, got {value!r}")
+    return value
+
+
+def as_tensor(value: object, name: str) -> torch.Tensor:
+    if isinstance(value, np.ndarray):
+        # A copy, because torch takes no read-only, reversed or byte-swapped arrays.
+        return torch.from_numpy(np.array(value, value.dtype.newbyteorder("="), order="C"))
+    if not isinstance(value, torch.Tensor):
+        raise TypeError(f"{name} must be a tensor, got {describe(value)}")
+    if value.layout != torch.strided:
+        raise TypeError(f"{name} must be a dense tensor, got layout {value.layout}")
+    return value
+
+
+def check_device(tensor: torch.Tensor, name: str, device: torch.device, owner: str) -> None:
+    if tensor.device != device:
+        raise ValueError(f"{name}: on {tensor.device}, but {owner} on {device}; use one device")
+
+
+def check_floating(features: torch.Tensor, operation: str) -> None:
+    if features.dtype not in FEATURE_DTYPES:
+        raise TypeError(f"{operation} needs floating-point features, got {features.dtype}")
+
+
+def matrix(value: object, name: str) -> torch.Tensor:
+    tensor = as_tensor(value, name)
+    if tensor.ndim != 2:
+        raise ValueError(f"{name} must be [rows, channels], got shape {list(tensor.shape)}")
+    return tensor
+
+
+def row_features(value: object, rows: int, device: torch.device, owner: str) -> torch.Tensor:
+    """Features with one row for each of the `owner`'s."""
+    features = matrix(value, "features")
+    if features.shape[0] != rows:
+        raise ValueError(f"got {features.shape[0]} rows of features for {rows} {owner}")
+    check_device(features, "features", device, f"the {owner} are")
+    return features
+
+
+def int32_coordinates(value: object) -> torch.Tensor:
+    """Contiguous int32 [rows, 1 + D], with no value changed on the way."""
+    coordinates = as_tensor(value, "coordinates")
+    if coordinates.dtype not in INDEX_DTYPES:
+        raise TypeError(
+            f"coordinates must be integers, got {coordinates.dtype}; "
+            "TensorField(features, points).voxelize(size) takes real-valued points"
+        )
+    if coordinates.ndim != 2 or not 2 <= coordinates.shape[1] <= 1 + MAX_AXES:
+        raise ValueError(
+            f"coordinates must be [rows, 1 + D], batch index first, with D from 1 to {MAX_AXES}; "
+            f"got shape {list(coordinates.shape)}"
+        )
+    integer(len(coordinates), "the number of rows", 0, MAX_ROWS)
+    narrow = coordinates.to(torch.int32).contiguous()
+    if coordinates.dtype == torch.int64 and not torch.equal(narrow.long(), coordinates):
+        row = int((narrow != coordinates).any(1).nonzero()[0])
+        raise ValueError(
+            f"coordinates {coordinates[row].tolist()} in row {row} are outside the int32 range"
+        )
+    return narrow

@@ -1,0 +1,46 @@
+"""Gather-GEMM on the host. Weights are [volume, in / groups, groups, out / groups]."""
+
+from __future__ import annotations
+
+import torch
+
+from . import native
+from .layout import prepared
+from .maps import OffsetMap
+
+
+def gather_gemm(
+    features: torch.Tensor,
+    weight: torch.Tensor,
+    offsets: OffsetMap,
+    bias: torch.Tensor | None = None,
+    residual: torch.Tensor | None = None,
+    negative_slope: float | None = None,
+) -> torch.Tensor:
+    """The convolution plus bias and residual, then a leaky ReLU if a slope is given."""
+    channels = weight.shape[2] * weight.shape[3]
+    # The input gradient passes a transposed view, which the kernel reads while it packs.
+    transposed = not weight.is_contiguous() and weight.transpose(1, 3).is_contiguous()
+    values = prepared(features)
+    out = native.empty((offsets.output.rows, channels), values.dtype, values.device)
+    native.host.gather_gemm(
+        values,
+        prepared(weight.transpose(1, 3) if transposed else weight),
+        transposed,
+        *offsets.ranked_pairs(),
+        prepared(bias),
+        prepared(residual),
+        negative_slope,
+        out,
+    )
+    return out.to(features.dtype)
+
+
+def weight_gradient(
+    features: torch.Tensor, grad: torch.Tensor, offsets: OffsetMap, groups: int
+) -> torch.Tensor:
+    values = prepared(features)
+    shape = offsets.volume, features.shape[1] // groups, groups, grad.shape[1] // groups
+    out = native.empty(shape, values.dtype, values.device)
+    native.host.weight_gradient(values, prepared(grad), *offsets.ranked_pairs(), out)
+    return out.to(features.dtype)

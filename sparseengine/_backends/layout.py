@@ -1,0 +1,25 @@
+"""Puts tensors into the form that compiled kernels take."""
+
+from __future__ import annotations
+
+from typing import overload
+
+import torch
+
+
+def accumulator(dtype: torch.dtype) -> torch.dtype:
+    """The type in which sums of `dtype` are formed."""
+    return torch.float64 if dtype == torch.float64 else torch.float32
+
+
+@overload
+def prepared(tensor: torch.Tensor) -> torch.Tensor: ...
+@overload
+def prepared(tensor: None) -> None: ...
+def prepared(tensor: torch.Tensor | None) -> torch.Tensor | None:
+    """Contiguous; on the host, whose kernels have no half types, also widened to float32."""
+    if tensor is None:
+        return None
+    if tensor.is_cpu and tensor.dtype.itemsize == 2:
+        tensor = tensor.float()
+    return tensor.resolve_neg().contiguous()

@@ -1,0 +1,123 @@
+"""The grid that a coordinate set lies on."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from ._arguments import (
+    INT32_MAX,
+    INT32_MIN,
+    MAX_BATCH_SIZE,
+    Floats,
+    Ints,
+    floats_per_axis,
+    integer,
+    per_axis,
+)
+
+Cells = tuple[int, ...]
+Bounds = tuple[Cells, Cells]
+BoundsLike = Sequence[int] | Sequence[Sequence[int]]
+
+
+class Frame(NamedTuple):
+    stride: Cells
+    batch_size: int
+    # Lower and upper (excluded), in units of the finest grid and multiples of the stride.
+    bounds: Bounds | None = None
+    voxel_size: tuple[float, ...] | None = None
+    origin: tuple[float, ...] | None = None
+
+    def at_stride(self, stride: Cells) -> Frame:
+        return self._replace(stride=stride, bounds=covering(self.bounds, stride))
+
+
+def covering(bounds: Bounds | None, stride: Cells) -> Bounds | None:
+    """The least bounds on the lattice of `stride` that hold `bounds`."""
+    if bounds is None:
+        return None
+    return (
+        tuple([low // step * step for low, step in zip(bounds[0], stride, strict=True)]),
+        tuple([-(-high // step) * step for high, step in zip(bounds[1], stride, strict=True)]),
+    )
+
+
+def parse_bounds(bounds: Any, ndim: int) -> Bounds | None:
+    """From (lower, upper), or from upper alone with lower 0."""
+    if bounds is None:
+        return None
+    if isinstance(bounds, torch.Tensor | np.ndarray):
+        bounds = bounds.tolist()
+    is_pair = isinstance(bounds, Sequence) and len(bounds) == 2 and hasattr(bounds[0], "__len__")
+    # A coarse cell may reach past the last int32 coordinate.
+    lower, upper = (
+        per_axis(side, ndim, "bounds", 2 * INT32_MIN, 2 * (INT32_MAX + 1))
+        for side in (bounds if is_pair else (0, bounds))
+    )
+    if any(low > high for low, high in zip(lower, upper, strict=True)):
+        raise ValueError(f"the lower bounds {lower} lie above the upper bounds {upper}")
+    return lower, upper
+
+
+def parse_frame(
+    ndim: int,
+    stride: Ints,
+    batch_size: int | None,
+    bounds: BoundsLike | None,
+    voxel_size: Floats | None,
+    origin: Floats | None,
+) -> Frame:
+    """A batch size of -1 stands for one that is still to be read off the coordinates."""
+    steps = per_axis(stride, ndim, "stride")
+    return Frame(
+        steps,
+        -1 if batch_size is None else integer(batch_size, "batch_size", 0, MAX_BATCH_SIZE),
+        covering(parse_bounds(bounds, ndim), steps),
+        None if voxel_size is None else floats_per_axis(voxel_size, ndim, "voxel_size", True),
+        None if origin is None else floats_per_axis(origin, ndim, "origin"),
+    )
+
+
+def hull(frames: Sequence[Frame]) -> Bounds | None:
+    """Bounds around those of all frames, if all have some."""
+    boxes = [frame.bounds for frame in frames if frame.bounds is not None]
+    if len(boxes) < len(frames):
+        return None
+    lowers, uppers = zip(*boxes, strict=True)
+    return tuple(map(min, zip(*lowers, strict=True))), tuple(map(max, zip(*uppers, strict=True)))
+
+
+def check_same_space(first: Frame, second: Frame) -> None:
+    if len(first.stride) != len(second.stride):
+        raise ValueError(
+            f"cannot combine {len(first.stride)}D sites with {len(second.stride)}D sites"
+        )
+    for name in ("voxel_size", "origin"):
+        a, b = getattr(first, name), getattr(second, name)
+        if a is not None and b is not None and a != b:
+            raise ValueError(f"cannot combine sites of {name} {a} with sites of {name} {b}")
+
+
+def check_same_grid(first: Frame, second: Frame) -> None:
+    check_same_space(first, second)
+    if first.stride != second.stride:
+        raise ValueError(
+            f"cannot combine sites of stride {first.stride} with sites of stride {second.stride}"
+        )
+
+
+def joined(frames: Sequence[Frame]) -> Frame:
+    """The frame of a union."""
+    result = frames[0]
+    for frame in frames[1:]:
+        check_same_grid(result, frame)
+        result = result._replace(
+            batch_size=max(result.batch_size, frame.batch_size),
+            voxel_size=result.voxel_size or frame.voxel_size,
+            origin=result.origin or frame.origin,
+        )
+    return result._replace(bounds=hull(frames))

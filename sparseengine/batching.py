@@ -1,0 +1,98 @@
+"""Joins samples into a batch."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from ._arguments import as_tensor
+from ._frame import Frame, check_same_grid, hull
+from .field import TensorField
+from .functional._union import check_same_channels
+from .manager import CoordinateManager
+from .tensor import SparseTensor
+
+__all__ = ["collate"]
+
+
+def _joined_features(samples: Sequence[Any]) -> torch.Tensor:
+    for sample in samples:
+        check_same_channels(samples[0].features, sample.features)
+        if sample.ndim != samples[0].ndim:
+            raise ValueError(f"cannot batch {samples[0].ndim}D samples with {sample.ndim}D samples")
+    return torch.cat([sample.features for sample in samples])
+
+
+def _first_items(samples: Sequence[Any]) -> list[int]:
+    """Where each sample starts in the batch, then the batch size. Empty samples count too."""
+    return list(itertools.accumulate((max(sample.batch_size, 1) for sample in samples), initial=0))
+
+
+def _join_tensors(samples: Sequence[SparseTensor]) -> SparseTensor:
+    features, starts = _joined_features(samples), _first_items(samples)
+    frames = [x.key._frame for x in samples]
+    for frame in frames:
+        check_same_grid(Frame(frames[0].stride, 0), frame)
+    sizes, origins = {frame.voxel_size for frame in frames}, {frame.origin for frame in frames}
+    rows = [
+        x.key._coordinates + x.key._coordinates.new_tensor([start] + [0] * x.ndim)
+        for x, start in zip(samples, starts, strict=False)
+    ]
+    placed = len(sizes) == len(origins) == 1
+    frame = Frame(
+        frames[0].stride,
+        starts[-1],
+        hull(frames),
+        *((sizes.pop(), origins.pop()) if placed else ()),
+    )
+    return SparseTensor(features, CoordinateManager()._insert(torch.cat(rows), frame)[0])
+
+
+def _join_fields(samples: Sequence[TensorField]) -> TensorField:
+    features, starts = _joined_features(samples), _first_items(samples)
+    batch = torch.cat([field.batch + start for field, start in zip(samples, starts, strict=False)])
+    return TensorField(
+        features, torch.cat([field.points for field in samples]), batch, batch_size=starts[-1]
+    )
+
+
+def collate(samples: Sequence[Any]) -> Any:
+    """A `collate_fn` for samples with fields or sparse tensors, also in tuples, lists and dicts.
+
+    Fields and sparse tensors become the items of one batch; a voxel size and an origin are kept if
+    all samples share them. Tensors and arrays with at least one axis are taken to be per row, like
+    labels, and are concatenated. The rest is collated as by torch.
+
+    >>> sample = TensorField(torch.ones(5, 1), torch.rand(5, 3)), torch.zeros(5), 7
+    >>> field, labels, classes = collate([sample, sample])
+    >>> field.batch_size, labels.shape, classes.tolist()
+    (2, torch.Size([10]), [7, 7])
+    """
+    if len(samples) == 0:
+        raise ValueError("collate needs at least one sample")
+    first = samples[0]
+    for kind, join in ((SparseTensor, _join_tensors), (TensorField, _join_fields)):
+        matches = [isinstance(sample, kind) for sample in samples]
+        if all(matches):
+            return join(samples)
+        if any(matches):
+            raise TypeError(
+                f"cannot batch a {kind.__name__} with a "
+                f"{type(samples[matches.index(False)]).__name__}"
+            )
+    if isinstance(first, torch.Tensor | np.ndarray) and first.ndim:
+        return torch.cat([as_tensor(sample, "a sample") for sample in samples])
+    if isinstance(first, Mapping):
+        if any(sample.keys() != first.keys() for sample in samples):
+            raise ValueError(f"every sample must have the keys {list(first)}")
+        return {name: collate([sample[name] for sample in samples]) for name in first}
+    if isinstance(first, tuple | list):
+        if any(len(sample) != len(first) for sample in samples):
+            raise ValueError(f"every sample must have {len(first)} parts")
+        parts = [collate(part) for part in zip(*samples, strict=True)]
+        return type(first)(*parts) if hasattr(first, "_fields") else type(first)(parts)
+    return torch.utils.data.default_collate(list(samples))

@@ -1,0 +1,193 @@
+"""Features on real-valued points."""
+
+from __future__ import annotations
+
+import weakref
+from typing import Any
+
+import torch
+
+from . import functional
+from ._arguments import (
+    INDEX_DTYPES,
+    MAX_AXES,
+    MAX_BATCH_SIZE,
+    MAX_ROWS,
+    Floats,
+    Ints,
+    as_tensor,
+    check_device,
+    describe,
+    integer,
+    row_features,
+)
+from ._backends.maps import RowMap, cached
+from ._frame import BoundsLike
+from ._rows import FeatureRows
+from ._stored import load_state, save_state
+from .functional._union import features_on
+from .key import CoordinateKey
+from .manager import CoordinateManager
+from .tensor import SparseTensor
+
+__all__ = ["TensorField"]
+
+
+def _checked_points(value: object) -> torch.Tensor:
+    points = as_tensor(value, "points")
+    if points.ndim != 2 or not 1 <= points.shape[1] <= MAX_AXES or points.is_complex():
+        raise ValueError(
+            f"points must be real [N, D] with D from 1 to {MAX_AXES}, got {describe(points)}"
+        )
+    integer(points.shape[0], "the number of points", 0, MAX_ROWS)
+    if points.numel() and not bool(torch.stack(points.detach().aminmax()).isfinite().all()):
+        bad = (~points.isfinite().all(1)).nonzero()[:, 0]
+        raise ValueError(
+            f"{len(bad)} of {len(points)} points are NaN or infinite, "
+            f"the first in row {int(bad[0])}"
+        )
+    return points
+
+
+def _checked_batch(
+    value: object, points: torch.Tensor, batch_size: int | None
+) -> tuple[torch.Tensor, int]:
+    if value is None:
+        batch, first, last = points.new_zeros(points.shape[0], dtype=torch.int32), 0, 0
+    else:
+        batch = as_tensor(value, "batch")
+        if batch.dtype not in INDEX_DTYPES or batch.shape != points.shape[:1]:
+            raise ValueError(
+                f"batch must be integer [{len(points)}], one per point; got {describe(batch)}"
+            )
+        check_device(batch, "batch", points.device, "the points are")
+        first, last = torch.stack(batch.aminmax()).tolist() if len(batch) else (0, -1)
+    size = (
+        MAX_BATCH_SIZE
+        if batch_size is None
+        else integer(batch_size, "batch_size", 0, MAX_BATCH_SIZE)
+    )
+    if first < 0 or last >= size:
+        raise ValueError(
+            f"batch indices must be from 0 to {size - 1}, got {first if first < 0 else last}"
+        )
+    return batch.to(torch.int32, copy=True).contiguous(), last + 1 if batch_size is None else size
+
+
+class TensorField(FeatureRows):
+    """Features [N, C] on points [N, D], with an optional integer batch index [N] for each.
+
+    Keep georeferenced points in float64: the features may still be float32.
+
+    >>> field = TensorField(torch.ones(3, 2), torch.tensor([[0.0, 0.0], [0.1, 0.2], [3.0, 1.0]]))
+    >>> x = field.voxelize(0.5)
+    >>> len(x), len(x.at(field))
+    (2, 3)
+    """
+
+    __slots__ = ("_batch", "_batch_size", "_points", "_views")
+
+    def __init__(
+        self,
+        features: torch.Tensor,
+        points: torch.Tensor,
+        batch: torch.Tensor | None = None,
+        *,
+        batch_size: int | None = None,
+    ) -> None:
+        self._points = _checked_points(points)
+        self._features = row_features(features, len(self._points), self._points.device, "points")
+        self._batch, self._batch_size = _checked_batch(batch, self._points, batch_size)
+        self._views: dict[Any, Any] = {}  # Shared by the fields that with_features makes.
+
+    @property
+    def points(self) -> torch.Tensor:
+        return self._points
+
+    @property
+    def batch(self) -> torch.Tensor:
+        """int32 [N]; a copy."""
+        return self._batch.clone()
+
+    @property
+    def batch_size(self) -> int:
+        return self._batch_size
+
+    @property
+    def ndim(self) -> int:
+        """The number of spatial axes."""
+        return self._points.shape[1]
+
+    def with_features(self, features: torch.Tensor) -> TensorField:
+        """The same points with other features, [N, any channels]."""
+        return self._moved(row_features(features, len(self), self._points.device, "points"))
+
+    def voxelize(
+        self,
+        voxel_size: Floats = 1.0,
+        reduce: str = "mean",
+        *,
+        origin: Floats = 0.0,
+        bounds: BoundsLike | None = None,
+        stride: Ints = 1,
+        manager: CoordinateManager | None = None,
+    ) -> SparseTensor:
+        """See `functional.voxelize`."""
+        return functional.voxelize(
+            self, voxel_size, reduce, origin=origin, bounds=bounds, stride=stride, manager=manager
+        )
+
+    _sparse = staticmethod(SparseTensor._on)
+
+    def _items(self) -> RowMap:
+        return cached(
+            self._views, "items", lambda: RowMap(None, self._batch, len(self), self._batch_size)
+        )
+
+    def _voxels(self, key: CoordinateKey) -> dict[Any, Any]:
+        """Caches how the points lie in a set, until the key goes or the points change."""
+        if self._points.is_inference():  # Such a tensor does not count its changes.
+            return {}
+        by_key = self._views.setdefault("voxels", weakref.WeakKeyDictionary())
+        if by_key.get(key, {}).get("version") != self._points._version:
+            by_key[key] = {"version": self._points._version}
+        return by_key[key]
+
+    def _same_points(self, other: TensorField) -> bool:
+        return self._views is other._views or (
+            torch.equal(self._points, other._points) and torch.equal(self._batch, other._batch)
+        )
+
+    def _moved(self, features: torch.Tensor) -> TensorField:
+        result = object.__new__(TensorField)
+        result._features, result._batch_size = features, self._batch_size
+        result._points, result._batch = (
+            self._points.to(features.device),
+            self._batch.to(features.device),
+        )
+        result._views = self._views if features.device == self.device else {}
+        return result
+
+    def _paired(self, other: Any) -> tuple[TensorField, torch.Tensor]:
+        return self, features_on(self, other)
+
+    def __repr__(self) -> str:
+        return (
+            f"TensorField(points={len(self)}, channels={self._features.shape[1]}, "
+            f"ndim={self.ndim}, "
+            f"batch_size={self._batch_size}, {self.dtype}, {self.device})"
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return save_state(
+            features=self._features,
+            points=self._points,
+            batch=self._batch,
+            batch_size=self._batch_size,
+        )
+
+    def __setstate__(self, state: object) -> None:
+        *tensors, batch_size = load_state(
+            state, "TensorField", "features", "points", "batch", "batch_size"
+        )
+        TensorField.__init__(self, *tensors, batch_size=batch_size)

@@ -1,0 +1,47 @@
+"""Every sparse operation as a function. `sparseengine.nn` has the modules."""
+
+from ._convolution import conv, conv_transpose
+from ._cropping import crop
+from ._dense import to_bev, to_coo, to_dense
+from ._gemm import gather_gemm
+from ._global_pooling import broadcast, global_avg_pool, global_max_pool, global_sum_pool
+from ._interpolation import interpolate, splat
+from ._normalization import batch_norm, group_norm, instance_norm, layer_norm
+from ._pooling import avg_pool, max_pool, sum_pool, unpool
+from ._pruning import prune, prune_topk, topk_mask
+from ._reduce import gather_reduce
+from ._union import align, cat, union
+from ._voxelization import voxelize, voxelize_labels
+
+__all__ = [
+    "align",
+    "avg_pool",
+    "batch_norm",
+    "broadcast",
+    "cat",
+    "conv",
+    "conv_transpose",
+    "crop",
+    "gather_gemm",
+    "gather_reduce",
+    "global_avg_pool",
+    "global_max_pool",
+    "global_sum_pool",
+    "group_norm",
+    "instance_norm",
+    "interpolate",
+    "layer_norm",
+    "max_pool",
+    "prune",
+    "prune_topk",
+    "splat",
+    "sum_pool",
+    "to_bev",
+    "to_coo",
+    "to_dense",
+    "topk_mask",
+    "union",
+    "unpool",
+    "voxelize",
+    "voxelize_labels",
+]

@@ -1,0 +1,89 @@
+"""Convolution and transposed convolution."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import torch
+
+from .._arguments import Ints
+from ..kernel_shape import KernelSize
+from ._gemm import convolve
+from ._operands import check_sparse
+from ._sites import Geometry, Sites, geometry, offset_map, output_key
+
+if TYPE_CHECKING:
+    from ..tensor import SparseTensor
+
+
+def apply_conv(
+    x: SparseTensor,
+    weight: torch.Tensor,
+    bias: torch.Tensor | None,
+    layer: Geometry,
+    groups: int,
+    sites: Sites,
+) -> SparseTensor:
+    key = output_key(x.key, layer, sites)
+    return x._on(key, convolve(x.features, weight, bias, offset_map(x.key, key, layer), groups))
+
+
+def conv(
+    x: SparseTensor,
+    weight: torch.Tensor,
+    bias: torch.Tensor | None = None,
+    *,
+    kernel_size: KernelSize,
+    stride: Ints = 1,
+    padding: Ints = 0,
+    dilation: Ints = 1,
+    groups: int = 1,
+    sites: Sites = None,
+) -> SparseTensor:
+    """y[p] = bias + the sum over k of x[p + offset[k] * dilation * x.stride] @ weight[k].
+
+    `weight` is [volume, in / groups, out], last axis of the kernel fastest. An odd size is centred;
+    an even size, or one equal to the stride, covers 0..size-1. `sites` chooses the outputs:
+
+    - "strided" (the default): the input sites floored to the new stride. At stride 1 these are
+      the input sites themselves, which "same" insists on.
+    - "window": as a dense convolution with `padding`, wherever its window touches an input.
+      Offsets start at -padding, and `bounds` shrink as the dense shape does.
+    - "generative": every site whose kernel touches an input, inside `bounds` if there are any.
+    - a SparseTensor, a key or integer coordinates: exactly those sites.
+
+    >>> x = se.SparseTensor(torch.ones(3, 1), torch.tensor([[0, 0], [0, 1], [0, 2]]))
+    >>> conv(x, torch.ones(3, 1, 1), kernel_size=3, dilation=2).features.tolist()
+    [[2.0], [1.0], [2.0]]
+    """
+    check_sparse(x, "conv")
+    layer = geometry(x.ndim, kernel_size, stride, padding, dilation, sites)
+    return apply_conv(x, weight, bias, layer, groups, sites)
+
+
+def conv_transpose(
+    x: SparseTensor,
+    weight: torch.Tensor,
+    bias: torch.Tensor | None = None,
+    *,
+    kernel_size: KernelSize,
+    stride: Ints = 1,
+    padding: Ints = 0,
+    output_padding: Ints = 0,
+    dilation: Ints = 1,
+    groups: int = 1,
+    sites: Sites = None,
+) -> SparseTensor:
+    """Each x[p] @ weight[k] is added to y[p + offset[k] * dilation * y.stride].
+
+    `weight` is [volume, in / groups, out], and y.stride = x.stride / stride. `sites` is as in
+    `conv`, except that the default is "parent": the finer sites that `x` came from.
+
+    >>> x = se.SparseTensor(torch.ones(1, 1), torch.tensor([[0, 4]]), stride=2)
+    >>> y = conv_transpose(x, torch.ones(2, 1, 1), kernel_size=2, stride=2, sites="generative")
+    >>> y.coordinates.tolist()
+    [[0, 4], [0, 5]]
+    """
+    check_sparse(x, "conv_transpose")
+    layer = geometry(x.ndim, kernel_size, stride, padding, dilation, sites, True, output_padding)
+    return apply_conv(x, weight, bias, layer, groups, sites)

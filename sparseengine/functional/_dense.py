@@ -1,0 +1,229 @@
+"""Between sparse tensors and torch's dense and COO tensors."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import torch
+
+from .._arguments import (
+    INT32_MAX,
+    INT32_MIN,
+    MAX_AXES,
+    MAX_DENSE_ELEMENTS,
+    Ints,
+    as_tensor,
+    choice,
+    integer,
+    per_axis,
+)
+from .._frame import Cells, Frame
+from ..key import CoordinateKey
+from ..manager import CoordinateManager
+from ._operands import check_sparse
+from ._reduce import REDUCTIONS
+from ._voxelization import merge_rows
+
+if TYPE_CHECKING:
+    from ..tensor import SparseTensor
+
+
+def cells_of(key: CoordinateKey) -> torch.Tensor:
+    """int64 [rows, D]: the coordinates in units of the stride."""
+    coordinates = key._coordinates[:, 1:].long()
+    return (
+        coordinates if max(key.stride) == 1 else coordinates // coordinates.new_tensor(key.stride)
+    )
+
+
+def cell_bounds(key: CoordinateKey) -> tuple[Cells, Cells] | None:
+    if key.bounds is None:
+        return None
+    lower, upper = (
+        tuple(edge // step for edge, step in zip(side, key.stride, strict=True))
+        for side in key.bounds
+    )
+    return lower, upper
+
+
+def dense_window(
+    key: CoordinateKey, shape: Sequence[int] | None = None, begin: Ints | None = None
+) -> tuple[Cells, Cells]:
+    """(first cell, shape) of the dense form, which is checked to hold every site."""
+    bounds = cell_bounds(key)
+    if bounds is not None and shape is None and begin is None:
+        return bounds[0], tuple(high - low for low, high in zip(*bounds, strict=True))
+    low, high = (side.tolist() for side in cells_of(key).aminmax(dim=0)) if len(key) else ([], [])
+    if begin is not None:
+        first = per_axis(begin, key.ndim, "begin", INT32_MIN, INT32_MAX)
+    elif bounds is not None:
+        first = bounds[0]
+    else:
+        first = tuple(min(cell, 0) for cell in low) if low and shape is None else (0,) * key.ndim
+    if shape is None:
+        ends = bounds[1] if bounds else [cell + 1 for cell in high] or first
+        shape = [max(end - start, 0) for start, end in zip(first, ends, strict=True)]
+    sizes = per_axis(shape, key.ndim, "shape", 0, 2**32)
+    if any(
+        a < start or b >= start + size
+        for a, b, start, size in zip(low, high, first, sizes, strict=False)
+    ):
+        raise ValueError(
+            f"cells from {tuple(low)} to {tuple(high)} do not fit a dense shape of {sizes} that "
+            f"begins at {first}; "
+            "crop the tensor, or pass another shape or begin"
+        )
+    return first, sizes
+
+
+def _indices(key: CoordinateKey, first: Cells) -> torch.Tensor:
+    """int64 [1 + D, rows]"""
+    cells = cells_of(key)
+    return torch.cat([key._coordinates[:, :1], cells - cells.new_tensor(first)], 1).T
+
+
+def _scatter(
+    features: torch.Tensor, indices: Sequence[torch.Tensor], shape: Sequence[int], channel_axis: int
+) -> torch.Tensor:
+    """A dense tensor of `shape` with the channels inserted at `channel_axis`."""
+    full = [*shape[:channel_axis], features.shape[1], *shape[channel_axis:]]
+    if math.prod(max(size, 1) for size in full) > MAX_DENSE_ELEMENTS:
+        raise ValueError(
+            f"a dense tensor of shape {full} is beyond the limit of {MAX_DENSE_ELEMENTS} elements; "
+            "crop it first"
+        )
+    # Indexed in place, not through a view, whose backward would copy the whole gradient.
+    where: list[torch.Tensor | slice] = [*indices]
+    where.insert(channel_axis, slice(None))
+    dense = features.new_zeros(full)
+    dense[tuple(where)] = features
+    return dense
+
+
+def to_dense(
+    x: SparseTensor,
+    shape: Sequence[int] | None = None,
+    *,
+    begin: Ints | None = None,
+    channels_last: bool = False,
+) -> torch.Tensor:
+    """[batch_size, C, *shape], or [batch_size, *shape, C], with zeros at absent sites.
+
+    Index i on an axis is the cell at coordinate (begin + i) * stride. `begin` and `shape` default
+    to the bounds. Without bounds, the grid starts at 0 and ends at the last site; when no shape is
+    given it also reaches down to the lowest negative site.
+
+    >>> to_dense(se.SparseTensor(torch.ones(1, 1), torch.tensor([[0, 1]])), [3]).tolist()
+    [[[0.0, 1.0, 0.0]]]
+    """
+    check_sparse(x, "to_dense")
+    first, sizes = dense_window(x.key, shape, begin)
+    return _scatter(
+        x.features,
+        _indices(x.key, first).unbind(),
+        (x.batch_size, *sizes),
+        1 + x.ndim if channels_last else 1,
+    )
+
+
+def to_coo(
+    x: SparseTensor, shape: Sequence[int] | None = None, *, begin: Ints | None = None
+) -> torch.Tensor:
+    """A torch COO tensor of size [batch_size, *shape, C], placed as in `to_dense`.
+
+    >>> to_coo(se.SparseTensor(torch.ones(1, 2), torch.tensor([[0, 4]]))).shape
+    torch.Size([1, 5, 2])
+    """
+    check_sparse(x, "to_coo")
+    first, sizes = dense_window(x.key, shape, begin)
+    size = x.batch_size, *sizes, x.features.shape[1]
+    if math.prod(size) >= 2**63:
+        raise ValueError(
+            f"a COO tensor of size {list(size)} is beyond torch's limit of 2^63 elements"
+        )
+    return torch.sparse_coo_tensor(
+        _indices(x.key, first), x.features, size, check_invariants=False
+    ).coalesce()
+
+
+def to_bev(
+    x: SparseTensor,
+    axis: int = -1,
+    reduce: str = "concatenate",
+    *,
+    shape: Sequence[int] | None = None,
+    begin: Ints | None = None,
+) -> torch.Tensor:
+    """The dense form without one spatial axis (the height), ready for `torch.nn.Conv2d`.
+
+    "concatenate" gives [batch_size, C * height, *rest], channel c of level h at c * height + h.
+    "sum", "mean" and "max" combine the rows present in each column into [batch_size, C, *rest].
+
+    >>> x = se.SparseTensor(torch.ones(1, 8), torch.tensor([[0, 1, 1, 1]]), bounds=(6, 5, 2))
+    >>> to_bev(x).shape, to_bev(x, reduce="max").shape
+    (torch.Size([1, 16, 6, 5]), torch.Size([1, 8, 6, 5]))
+    """
+    check_sparse(x, "to_bev")
+    choice(reduce, "reduce", ("concatenate", *REDUCTIONS))
+    axis = integer(axis, "axis", -x.ndim, x.ndim - 1) % x.ndim
+    first, sizes = dense_window(x.key, shape, begin)
+    indices = _indices(x.key, first)
+    rest = [1 + other for other in range(x.ndim) if other != axis]
+    plan = [sizes[column - 1] for column in rest]
+    if reduce == "concatenate":
+        stacked = indices[[0, 1 + axis, *rest]].unbind()
+        return _scatter(x.features, stacked, (x.batch_size, sizes[axis], *plan), 1).flatten(1, 2)
+    columns = x.key._coordinates.clone()
+    columns[:, 1 + axis] = 0
+    key, first_rows, inverse = x.manager._insert(columns, x.key._frame._replace(bounds=None), True)
+    features = merge_rows(x.features, first_rows, inverse, reduce)
+    return _scatter(features, _indices(key, first)[[0, *rest]].unbind(), (x.batch_size, *plan), 1)
+
+
+def dense_rows(
+    dense: torch.Tensor, channels_last: bool, mask: torch.Tensor | None
+) -> tuple[torch.Tensor, torch.Tensor, Cells]:
+    """Features, int64 [rows, 1 + D] indices and [batch, *shape] of a dense or COO tensor."""
+    is_coo = isinstance(dense, torch.Tensor) and dense.is_sparse
+    dense = dense.coalesce() if is_coo else as_tensor(dense, "the dense tensor")
+    if not 3 <= dense.ndim <= 2 + MAX_AXES:
+        raise ValueError(
+            f"expected batch, channel and 1 to {MAX_AXES} spatial axes, "
+            f"got shape {list(dense.shape)}"
+        )
+    if is_coo:
+        if dense.dense_dim() != 1 or mask is not None:
+            raise ValueError(
+                "a COO tensor must have the channels as its one dense axis, and takes no mask"
+            )
+        return dense.values(), dense.indices().T, tuple(dense.shape[:-1])
+    grid = dense if channels_last else dense.movedim(1, -1)
+    if mask is None:
+        mask = (grid != 0).any(-1)
+    elif (mask := as_tensor(mask, "mask")).dtype != torch.bool or mask.shape != grid.shape[:-1]:
+        raise ValueError(
+            f"the mask must be bool {list(grid.shape[:-1])}, got {mask.dtype} {list(mask.shape)}"
+        )
+    indices = mask.nonzero().to(grid.device)
+    return grid[indices.unbind(1)], indices, tuple(grid.shape[:-1])
+
+
+def grid_key(
+    indices: torch.Tensor, first: Cells, sizes: Cells, frame: Frame, like: CoordinateKey | None
+) -> CoordinateKey:
+    """The key of distinct dense indices, bounded by the dense shape."""
+    lower = tuple(cell * step for cell, step in zip(first, frame.stride, strict=True))
+    upper = tuple(
+        low + size * step for low, size, step in zip(lower, sizes, frame.stride, strict=True)
+    )
+    if min(lower) < INT32_MIN or any(
+        high - step > INT32_MAX for high, step in zip(upper, frame.stride, strict=True)
+    ):
+        raise ValueError(
+            f"a grid from {lower} to {upper} is outside the int32 range of coordinates"
+        )
+    rows = indices * indices.new_tensor([1, *frame.stride]) + indices.new_tensor([0, *lower])
+    manager = CoordinateManager() if like is None else like.manager
+    return manager._insert(rows.int(), frame._replace(bounds=(lower, upper)), False, like)[0]

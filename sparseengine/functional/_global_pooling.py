@@ -1,0 +1,73 @@
+"""From rows to one vector per batch item, and back."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, TypeVar
+
+import torch
+
+from .._arguments import choice, row_features
+from ._operands import check_batched
+from ._reduce import move_rows, reduce_rows
+
+if TYPE_CHECKING:
+    from ..field import TensorField
+    from ..tensor import SparseTensor
+
+Batched = TypeVar("Batched", "SparseTensor", "TensorField")
+
+BROADCAST_MODES = ("add", "multiply", "copy", "concatenate")
+
+
+def global_pool(x: SparseTensor | TensorField, reduce: str) -> torch.Tensor:
+    check_batched(x, "global pooling")
+    return reduce_rows(x.features, x._items(), reduce)
+
+
+def global_sum_pool(x: SparseTensor | TensorField) -> torch.Tensor:
+    """[batch_size, C]: the sum of each batch item's rows. An empty item gives zeros.
+
+    >>> x = se.SparseTensor(torch.tensor([[1.0], [3.0]]), torch.tensor([[1, 0], [1, 7]]))
+    >>> global_sum_pool(x).tolist()
+    [[0.0], [4.0]]
+    """
+    return global_pool(x, "sum")
+
+
+def global_avg_pool(x: SparseTensor | TensorField) -> torch.Tensor:
+    """[batch_size, C]: the mean of each batch item's rows. An empty item gives zeros."""
+    return global_pool(x, "mean")
+
+
+def global_max_pool(x: SparseTensor | TensorField) -> torch.Tensor:
+    """[batch_size, C]: the maximum of each batch item's rows. An empty item gives zeros."""
+    return global_pool(x, "max")
+
+
+def broadcast(x: Batched, values: torch.Tensor, mode: str = "add") -> Batched:
+    """Combines each row with its batch item's row of `values`, [batch_size, C].
+
+    `mode` is "add", "multiply", "copy" (the values alone) or "concatenate" (x first). To add or
+    multiply, `values` may also have a single channel.
+
+    >>> x = se.SparseTensor(torch.ones(2, 1), torch.tensor([[0, 0], [1, 0]]))
+    >>> broadcast(x, torch.tensor([[10.0], [20.0]])).features.tolist()
+    [[11.0], [21.0]]
+    """
+    check_batched(x, "broadcast")
+    choice(mode, "mode", BROADCAST_MODES)
+    features = x.features
+    values = row_features(values, x.batch_size, features.device, "batch items")
+    if mode in ("add", "multiply") and values.shape[1] not in (1, features.shape[1]):
+        raise ValueError(
+            f"cannot {mode} values of {values.shape[1]} channels and rows of {features.shape[1]}"
+        )
+    spread = move_rows(values, x._items().reverse())
+    if mode == "copy":
+        return x.with_features(spread)
+    if mode == "concatenate":
+        return x.with_features(torch.cat([features, spread], 1))
+    if mode == "multiply":
+        return x.with_features(features * spread)
+    reusable = spread.shape == features.shape and spread.dtype == features.dtype
+    return x.with_features(spread.add_(features) if reusable else features + spread)

@@ -1,0 +1,99 @@
+"""From voxels to points, and the transpose of that."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import torch
+
+from .._arguments import MAX_ROWS, Floats, Ints, check_device, choice, integer
+from .._backends.layout import accumulator
+from .._backends.maps import RowMap
+from .._frame import Frame
+from ..kernel_shape import KernelShape
+from ..manager import CoordinateManager
+from ._operands import check_field, check_sparse
+from ._reduce import move_rows, reduce_rows
+from ._voxelization import cell_rows, field_frame, grid_positions, insert_cells, point_map
+
+if TYPE_CHECKING:
+    from ..field import TensorField
+    from ..tensor import SparseTensor
+
+MODES = ("nearest", "linear")
+ALIGNMENTS = ("center", "corner")
+
+
+def corners_around(
+    field: TensorField, frame: Frame, align: str, dtype: torch.dtype
+) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+    """For the 2^D cells around each point, point after point: coordinates, weights and points."""
+    integer(len(field) << field.ndim, "points times 2^D corners", 0, MAX_ROWS)
+    positions = grid_positions(field, frame)
+    stride = positions.new_tensor(frame.stride)
+    positions = positions / stride - 0.5 * (choice(align, "align", ALIGNMENTS) == "center")
+    low = positions.detach().floor()
+    corners = KernelShape.cube(2, field.ndim).offsets.to(positions.device)
+    fractions = (positions - low).to(accumulator(dtype))[:, None]
+    weights = torch.where(corners.bool(), fractions, 1 - fractions).prod(2).to(field.device)
+    rows = cell_rows(field.batch[:, None], (low[:, None] + corners) * stride)
+    points = torch.arange(len(field), dtype=torch.int32, device=field.device)
+    return rows.flatten(0, 1), weights.view(-1, 1), points.repeat_interleave(len(corners))
+
+
+def interpolate(
+    x: SparseTensor,
+    field: TensorField,
+    mode: str = "nearest",
+    *,
+    align: str = "center",
+    normalize: bool = False,
+) -> TensorField:
+    """The features of `x` at the field's points, placed by the voxel size and origin of `x`.
+
+    "nearest" gives each point the cell that holds it. "linear" blends the 2^D cells around it,
+    taking a value to lie at its cell's "center" or lower "corner"; the points get gradients too.
+    Absent cells count as zero, unless `normalize` shares their weight among the others.
+
+    >>> x = se.SparseTensor(torch.tensor([[2.0], [4.0]]), torch.tensor([[0, 0], [0, 1]]))
+    >>> field = se.TensorField(torch.zeros(1, 0), torch.tensor([[1.0]]))
+    >>> interpolate(x, field).features.item(), interpolate(x, field, "linear").features.item()
+    (4.0, 3.0)
+    """
+    check_sparse(x, "interpolate")
+    check_field(field, "interpolate")
+    if choice(mode, "mode", MODES) == "nearest":
+        return field.with_features(move_rows(x.features, point_map(field, x.key).reverse()))
+    check_device(field.points, "points", x.device, "the sites are")
+    cells, weights, points = corners_around(field, x.key._frame, align, x.dtype)
+    found = x.manager._locate(x.key, cells)
+    if normalize:
+        present = (weights * (found >= 0)[:, None]).view(-1, 1 << x.ndim)
+        total = present.sum(1, keepdim=True)
+        weights = (present / torch.where(total > 0, total, 1)).view(-1, 1)
+    return field.with_features(
+        reduce_rows(x.features, RowMap(found, points, len(x), len(field)), "sum", weights)
+    )
+
+
+def splat(
+    field: TensorField,
+    voxel_size: Floats = 1.0,
+    *,
+    origin: Floats = 0.0,
+    stride: Ints = 1,
+    align: str = "center",
+    manager: CoordinateManager | None = None,
+) -> SparseTensor:
+    """Shares each point's features among the 2^D voxels around it: `interpolate`, transposed.
+
+    >>> field = se.TensorField(torch.tensor([[4.0]]), torch.tensor([[0.75]]))
+    >>> splat(field).features.tolist()
+    [[3.0], [1.0]]
+    """
+    check_field(field, "splat")
+    frame = field_frame(field, voxel_size, origin, None, stride)
+    cells, weights, points = corners_around(field, frame, align, field.dtype)
+    key, _, inverse = insert_cells(manager, cells, frame)
+    rows = RowMap(points, inverse, len(field), len(key))
+    return field._sparse(key, reduce_rows(field.features, rows, "sum", weights))

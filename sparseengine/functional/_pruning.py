@@ -1,0 +1,68 @@
+"""Dropping rows."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import torch
+
+from .._arguments import MAX_ROWS, Ints, as_tensor, check_device, describe, per_axis
+from ._operands import check_sparse
+from ._reduce import move_rows
+
+if TYPE_CHECKING:
+    from ..tensor import SparseTensor
+
+
+def prune(x: SparseTensor, mask: torch.Tensor) -> SparseTensor:
+    """The rows where the bool [rows] mask is true, in order: they line up with `labels[mask]`.
+
+    >>> x = se.SparseTensor(torch.ones(2, 1), torch.tensor([[0, 9], [0, 4]]))
+    >>> prune(x, torch.tensor([False, True])).coordinates.tolist()
+    [[0, 4]]
+    """
+    check_sparse(x, "prune")
+    key, rows = x.manager._select(x.key, mask)
+    return x._on(key, move_rows(x.features, rows))
+
+
+def topk_mask(x: SparseTensor, scores: torch.Tensor, k: Ints) -> torch.Tensor:
+    """bool [rows]: the `k` highest `scores` ([rows] or [rows, 1]) in each batch item.
+
+    `k` is one number or one per item. Among equal scores the earlier row wins; NaN comes last.
+    """
+    check_sparse(x, "top-k pruning")
+    scores = as_tensor(scores, "scores").detach()
+    if scores.shape not in ((len(x),), (len(x), 1)):
+        raise ValueError(f"scores must be [{len(x)}], one per row; got {describe(scores)}")
+    check_device(scores, "scores", x.device, "the sites are")
+    if (
+        isinstance(k, list | tuple | torch.Tensor)
+        and getattr(k, "ndim", 1) > 0
+        and len(k) != x.batch_size
+    ):
+        raise ValueError(f"k has {len(k)} entries for {x.batch_size} batch items")
+    limits = torch.tensor(
+        per_axis(k, x.batch_size, "k", 0, MAX_ROWS), dtype=torch.int64, device=x.device
+    )
+    scores = scores.flatten()
+    order = scores.argsort(descending=True, stable=True)
+    items, regrouped = (x.key._coordinates[order, 0].long() * 2 + scores[order].isnan()).sort(
+        stable=True
+    )
+    items = items // 2
+    starts, _ = x._items().groups()
+    assert starts is not None
+    mask = torch.empty(len(x), dtype=torch.bool, device=x.device)
+    mask[order[regrouped]] = torch.arange(len(x), device=x.device) - starts[items] < limits[items]
+    return mask
+
+
+def prune_topk(x: SparseTensor, scores: torch.Tensor, k: Ints) -> SparseTensor:
+    """`prune` by `topk_mask`.
+
+    >>> x = se.SparseTensor(torch.tensor([[1.0], [5.0]]), torch.tensor([[0, 0], [0, 1]]))
+    >>> prune_topk(x, x.features, 1).features.tolist()
+    [[5.0]]
+    """
+    return prune(x, topk_mask(x, scores, k))

@@ -1,0 +1,184 @@
+"""From points to voxels."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import torch
+
+from .._arguments import (
+    INDEX_DTYPES,
+    INT32_MAX,
+    INT32_MIN,
+    Floats,
+    Ints,
+    as_tensor,
+    check_device,
+    choice,
+    describe,
+)
+from .._backends.maps import RowMap, cached
+from .._frame import BoundsLike, Frame, parse_frame
+from ..key import CoordinateKey
+from ..manager import CoordinateManager, manager_or_new
+from ._operands import check_field, check_sparse
+from ._reduce import REDUCTIONS, move_rows, reduce_rows
+
+if TYPE_CHECKING:
+    from ..field import TensorField
+    from ..tensor import SparseTensor
+
+MERGES = ("first", *REDUCTIONS)
+
+
+def merge_rows(
+    features: torch.Tensor, first: torch.Tensor | None, inverse: torch.Tensor | None, reduce: str
+) -> torch.Tensor:
+    """The features of the sites that an insertion made."""
+    if first is None or inverse is None:
+        return features
+    if reduce == "first":
+        return move_rows(features, RowMap(first, None, len(inverse), len(first)))
+    return reduce_rows(features, RowMap(None, inverse, len(inverse), len(first)), reduce)
+
+
+def grid_positions(field: TensorField, frame: Frame) -> torch.Tensor:
+    """The points in units of the finest grid. In float64, which survey coordinates need."""
+    if field.ndim != len(frame.stride):
+        raise ValueError(f"got {field.ndim}D points for {len(frame.stride)}D sites")
+    # Apple's GPUs have no float64.
+    positions = (field.points.cpu() if field.points.is_mps else field.points).double()
+    if frame.origin is not None and any(frame.origin):
+        positions = positions - positions.new_tensor(frame.origin)
+    if frame.voxel_size is not None:
+        positions = positions / positions.new_tensor(frame.voxel_size)
+    return positions
+
+
+def cell_rows(batch: torch.Tensor, cells: torch.Tensor) -> torch.Tensor:
+    """int32 [..., 1 + D] from whole numbers; the batch index is -1 where they leave int32."""
+    narrow = cells.clamp(INT32_MIN, INT32_MAX)
+    fits = (narrow == cells).all(-1).to(batch.device)
+    return torch.cat([torch.where(fits, batch, -1)[..., None], narrow.int().to(batch.device)], -1)
+
+
+def floored(positions: torch.Tensor, stride: tuple[int, ...]) -> torch.Tensor:
+    cells = positions.detach().floor()
+    return cells if max(stride) == 1 else cells - cells.remainder(cells.new_tensor(stride))
+
+
+def inside(cells: torch.Tensor, frame: Frame) -> torch.Tensor:
+    assert frame.bounds is not None
+    lower, upper = cells.new_tensor(frame.bounds)
+    return ((cells >= lower) & (cells < upper)).all(-1)
+
+
+def insert_cells(
+    manager: CoordinateManager | None, rows: torch.Tensor, frame: Frame
+) -> tuple[CoordinateKey, torch.Tensor | None, torch.Tensor | None]:
+    try:
+        return manager_or_new(manager)._insert(rows, frame, True)
+    except ValueError:
+        # Looked for only now, to spare a GPU the wait.
+        if not bool((rows[:, 0] < 0).any()):
+            raise
+        raise ValueError(
+            f"with voxel_size {frame.voxel_size} and origin {frame.origin}, "
+            "some points fall outside "
+            "the int32 range of coordinates; pass an origin near the points, or larger voxels"
+        ) from None
+
+
+def field_frame(
+    field: TensorField, voxel_size: Floats, origin: Floats, bounds: BoundsLike | None, stride: Ints
+) -> Frame:
+    if voxel_size is None or origin is None:
+        raise TypeError("voxel_size and origin must be numbers, not None")
+    return parse_frame(field.ndim, stride, field.batch_size, bounds, voxel_size, origin)
+
+
+def voxelize(
+    field: TensorField,
+    voxel_size: Floats = 1.0,
+    reduce: str = "mean",
+    *,
+    origin: Floats = 0.0,
+    bounds: BoundsLike | None = None,
+    stride: Ints = 1,
+    manager: CoordinateManager | None = None,
+) -> SparseTensor:
+    """Puts each point in voxel floor((point - origin) / voxel_size); the rows come sorted.
+
+    `reduce` is "first", "mean", "sum" or "max". With `bounds` (in voxels), points outside them are
+    left out. With `stride`, voxels are merged into cells of that many.
+
+    >>> field = se.TensorField(torch.tensor([[2.0], [4.0]]), torch.tensor([[0.1], [0.4]]))
+    >>> voxelize(field, 0.5).features.tolist()
+    [[3.0]]
+    """
+    check_field(field, "voxelize")
+    choice(reduce, "reduce", MERGES)
+    frame = field_frame(field, voxel_size, origin, bounds, stride)
+    cells = floored(grid_positions(field, frame), frame.stride)
+    rows, features = cell_rows(field.batch, cells), field.features
+    if frame.bounds is not None:
+        kept = inside(cells, frame).nonzero()[:, 0].int().to(rows.device)
+        rows, features = rows[kept], move_rows(features, RowMap(kept, None, len(field), len(kept)))
+    key, first, inverse = insert_cells(manager, rows, frame)
+    if frame.bounds is None and inverse is not None:
+        field._voxels(key)["rows"] = RowMap(None, inverse, len(field), len(key))
+    return field._sparse(key, merge_rows(features, first, inverse, reduce))
+
+
+def point_map(field: TensorField, key: CoordinateKey) -> RowMap:
+    """Carries each point to the row whose cell holds it, if there is one."""
+    check_device(field.points, "points", key.device, "the sites are")
+
+    def build() -> RowMap:
+        queries = cell_rows(field.batch, grid_positions(field, key._frame).floor())
+        return RowMap(None, key.manager._locate(key, queries), len(field), len(key))
+
+    return cached(field._voxels(key), "rows", build)
+
+
+def voxelize_labels(
+    x: SparseTensor,
+    field: TensorField,
+    labels: torch.Tensor,
+    mode: str = "vote",
+    ignore_index: int = -100,
+) -> torch.Tensor:
+    """int64 [rows of x]: one label per voxel, from the integer [N] labels of the field's points.
+
+    "vote" takes the commonest, and the lowest among equals; "unanimous" gives `ignore_index` where
+    labels conflict. Points labelled `ignore_index` have no say, and a voxel without a say gets it.
+
+    >>> field = se.TensorField(torch.ones(4, 1), torch.tensor([[0.0], [0.5], [1.0], [1.5]]))
+    >>> labels = torch.tensor([7, 7, 1, 2])
+    >>> voxelize_labels(field.voxelize(1), field, labels, "unanimous", 255).tolist()
+    [7, 255]
+    """
+    check_sparse(x, "voxelize_labels")
+    check_field(field, "voxelize_labels")
+    choice(mode, "mode", ("vote", "unanimous"))
+    labels = as_tensor(labels, "labels")
+    if labels.dtype not in INDEX_DTYPES or labels.shape != (len(field),):
+        raise ValueError(
+            f"labels must be integer [{len(field)}], one per point; got {describe(labels)}"
+        )
+    check_device(labels, "labels", x.device, "the sites are")
+    voxels, labels = point_map(field, x.key).targets, labels.long()
+    assert voxels is not None
+    counted = (voxels >= 0) & (labels != ignore_index)
+    classes, codes = labels[counted].unique(return_inverse=True)
+    width = max(len(classes), 1)
+    ballots, votes = (voxels[counted].long() * width + codes).unique(return_counts=True)
+    rows, codes = ballots // width, ballots % width
+    # More votes first, then the lower label; 0 is left where nobody voted.
+    best = rows.new_zeros(len(x)).scatter_reduce_(
+        0, rows, votes * width + (width - 1 - codes), "amax"
+    )
+    decided = best > 0 if mode == "vote" else rows.bincount(minlength=len(x)) == 1
+    result = torch.full_like(best, ignore_index)
+    result[decided] = classes[width - 1 - best[decided] % width]
+    return result

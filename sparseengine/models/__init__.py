@@ -1,0 +1,5 @@
+"""Ready-made networks."""
+
+from ._unet import MinkUNet
+
+__all__ = ["MinkUNet"]

@@ -1,0 +1,108 @@
+"""Convolution with batch norm, and the residual blocks made of it."""
+
+from __future__ import annotations
+
+from torch import nn
+
+from .._arguments import Ints, per_axis
+from ..kernel_shape import KernelSize
+from ..tensor import SparseTensor
+from ._convolution import Conv, ConvTranspose
+from ._normalization import BatchNorm
+
+
+class ConvNorm(nn.Module):
+    """relu(norm(conv(x)) + residual), where all that follows the convolution is one pass.
+
+    >>> unit = ConvNorm(Conv(2, 4, bias=False))
+    >>> unit(se.SparseTensor(torch.ones(1, 2), torch.tensor([[0, 0, 0, 0]]))).features.shape
+    torch.Size([1, 4])
+    """
+
+    def __init__(self, conv: Conv | ConvTranspose, relu: bool = True) -> None:
+        super().__init__()
+        self.conv = conv
+        self.norm = BatchNorm(conv.out_channels, device=conv.weight.device, dtype=conv.weight.dtype)
+        self.relu = relu
+
+    def forward(self, x: SparseTensor, residual: SparseTensor | None = None) -> SparseTensor:
+        return self.norm(self.conv(x), residual, self.relu)
+
+    def extra_repr(self) -> str:
+        return f"relu={self.relu}"
+
+
+def _unit(
+    ndim: int,
+    in_channels: int,
+    out_channels: int,
+    kernel_size: KernelSize,
+    stride: Ints = 1,
+    dilation: Ints = 1,
+) -> ConvNorm:
+    return ConvNorm(
+        Conv(
+            in_channels, out_channels, kernel_size, stride, dilation=dilation, bias=False, ndim=ndim
+        )
+    )
+
+
+def _shortcut(ndim: int, in_channels: int, out_channels: int, stride: Ints) -> nn.Module:
+    if in_channels == out_channels and max(per_axis(stride, ndim, "stride")) == 1:
+        return nn.Identity()
+    # A kernel as wide as the stride sees every input; one of size 1 would miss most of them.
+    return ConvNorm(
+        Conv(in_channels, out_channels, stride, stride, bias=False, ndim=ndim), relu=False
+    )
+
+
+class BasicBlock(nn.Module):
+    """Two convolutions with a shortcut around them, projected if the width or the stride changes.
+
+    >>> x = se.SparseTensor(torch.ones(2, 4), torch.tensor([[0, 0, 0, 0], [0, 5, 0, 1]]))
+    >>> BasicBlock(4, 8, stride=2)(x).stride
+    (2, 2, 2)
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: KernelSize = 3,
+        stride: Ints = 1,
+        dilation: Ints = 1,
+        *,
+        ndim: int = 3,
+    ) -> None:
+        super().__init__()
+        self.first = _unit(ndim, in_channels, out_channels, kernel_size, stride, dilation)
+        self.last = _unit(ndim, out_channels, out_channels, kernel_size, 1, dilation)
+        self.shortcut = _shortcut(ndim, in_channels, out_channels, stride)
+
+    def forward(self, x: SparseTensor) -> SparseTensor:
+        return self.last(self.first(x), self.shortcut(x))
+
+
+class Bottleneck(nn.Module):
+    """As `BasicBlock`, with one convolution of out_channels / expansion between two of size 1."""
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: KernelSize = 3,
+        stride: Ints = 1,
+        dilation: Ints = 1,
+        *,
+        expansion: int = 4,
+        ndim: int = 3,
+    ) -> None:
+        super().__init__()
+        narrow = max(out_channels // expansion, 1)
+        self.first = _unit(ndim, in_channels, narrow, 1)
+        self.middle = _unit(ndim, narrow, narrow, kernel_size, stride, dilation)
+        self.last = _unit(ndim, narrow, out_channels, 1)
+        self.shortcut = _shortcut(ndim, in_channels, out_channels, stride)
+
+    def forward(self, x: SparseTensor) -> SparseTensor:
+        return self.last(self.middle(self.first(x)), self.shortcut(x))

@@ -1,0 +1,217 @@
+"""Convolution layers."""
+
+from __future__ import annotations
+
+import math
+
+import torch
+from torch import nn
+
+from .._arguments import MAX_AXES, Ints, integer, per_axis
+from ..functional._convolution import apply_conv
+from ..functional._operands import check_sparse
+from ..functional._sites import Geometry, GivenSites, geometry
+from ..kernel_shape import KernelShape, KernelSize, kernel_size_for
+from ..tensor import SparseTensor
+
+
+def check_rule(sites: object) -> str | None:
+    if sites is not None and not isinstance(sites, str):
+        raise TypeError(
+            "a layer's sites= names a rule; pass actual sites when calling it: layer(x, sites)"
+        )
+    return sites
+
+
+def check_given(sites: object) -> None:
+    if isinstance(sites, str):
+        raise TypeError(
+            f"a rule belongs in the constructor (sites={sites!r}); a call takes actual sites"
+        )
+
+
+class _ConvBase(nn.Module):
+    _transposed = False
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: KernelSize,
+        stride: Ints,
+        padding: Ints,
+        output_padding: Ints,
+        dilation: Ints,
+        groups: int,
+        bias: bool,
+        sites: str | None,
+        ndim: int | None,
+        device: torch.device | str | None,
+        dtype: torch.dtype | None,
+    ) -> None:
+        super().__init__()
+        if ndim is None:
+            ndim = (
+                kernel_size.ndim
+                if isinstance(kernel_size, KernelShape)
+                else len(kernel_size)
+                if isinstance(kernel_size, tuple | list)
+                else 3
+            )
+        self.ndim = integer(ndim, "ndim", 1, MAX_AXES)
+        self.in_channels = integer(in_channels, "in_channels")
+        self.out_channels = integer(out_channels, "out_channels")
+        self.groups = integer(groups, "groups")
+        if self.in_channels % self.groups or self.out_channels % self.groups:
+            raise ValueError(
+                f"{groups} groups must divide both in_channels={in_channels} and "
+                f"out_channels={out_channels}"
+            )
+        self.kernel_size = kernel_size_for(kernel_size, self.ndim)
+        self.stride = per_axis(stride, self.ndim, "stride")
+        self.padding = per_axis(padding, self.ndim, "padding", 0)
+        self.output_padding = per_axis(output_padding, self.ndim, "output_padding", 0)
+        self.dilation = per_axis(dilation, self.ndim, "dilation")
+        self.sites = check_rule(sites)
+        shape = self._geometry().shape.volume, self.in_channels // self.groups, self.out_channels
+        self.weight = nn.Parameter(torch.empty(shape, device=device, dtype=dtype))
+        self.bias: nn.Parameter | None
+        self.register_parameter(
+            "bias", nn.Parameter(self.weight.new_empty(self.out_channels)) if bias else None
+        )
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """Uniform within 1 / sqrt(fan in), as in torch."""
+        limit = 1 / math.sqrt(self.weight.shape[0] * self.weight.shape[1])
+        for parameter in self.parameters(recurse=False):
+            nn.init.uniform_(parameter, -limit, limit)
+
+    def _geometry(self) -> Geometry:
+        return geometry(
+            self.ndim,
+            self.kernel_size,
+            self.stride,
+            self.padding,
+            self.dilation,
+            self.sites,
+            self._transposed,
+            self.output_padding,
+        )
+
+    def forward(self, x: SparseTensor, sites: GivenSites | None = None) -> SparseTensor:
+        """`sites` (a tensor, a key or coordinates) fixes the output sites; the offsets stay."""
+        check_sparse(x, type(self).__name__)
+        check_given(sites)
+        return apply_conv(x, self.weight, self.bias, self._geometry(), self.groups, sites)
+
+    def extra_repr(self) -> str:
+        ones, zeros = (1,) * self.ndim, (0,) * self.ndim
+        defaults = dict(
+            kernel_size=None,
+            stride=ones,
+            padding=zeros,
+            output_padding=zeros,
+            dilation=ones,
+            groups=1,
+            sites=None,
+        )
+        options = [
+            f"{name}={getattr(self, name)!r}"
+            for name, default in defaults.items()
+            if getattr(self, name) != default
+        ]
+        return ", ".join(
+            [str(self.in_channels), str(self.out_channels), *options]
+            + ["bias=False"] * (self.bias is None)
+        )
+
+
+class Conv(_ConvBase):
+    """Sparse convolution; `functional.conv` gives the formula and the rules for `sites`.
+
+    `weight` is [volume, in_channels / groups, out_channels]. `ndim` defaults to that of
+    `kernel_size`, or to 3. With groups equal to both channel counts, a depthwise kernel runs.
+
+    >>> x = se.SparseTensor(torch.ones(2, 4), torch.tensor([[0, 0, 0, 0], [0, 1, 0, 1]]))
+    >>> Conv(4, 8, kernel_size=2, stride=2)(x).features.shape
+    torch.Size([1, 8])
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: KernelSize = 3,
+        stride: Ints = 1,
+        padding: Ints = 0,
+        dilation: Ints = 1,
+        groups: int = 1,
+        bias: bool = True,
+        *,
+        sites: str | None = None,
+        ndim: int | None = None,
+        device: torch.device | str | None = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        super().__init__(
+            in_channels,
+            out_channels,
+            kernel_size,
+            stride,
+            padding,
+            0,
+            dilation,
+            groups,
+            bias,
+            sites,
+            ndim,
+            device,
+            dtype,
+        )
+
+
+class ConvTranspose(_ConvBase):
+    """Transposed convolution, by default back onto the sites that its input came from.
+
+    `weight` is [volume, in_channels / groups, out_channels]; see `functional.conv_transpose`.
+
+    >>> x = se.SparseTensor(torch.ones(2, 4), torch.tensor([[0, 0, 0, 0], [0, 1, 0, 1]]))
+    >>> ConvTranspose(8, 4, 2, 2)(Conv(4, 8, 2, 2)(x)).key == x.key
+    True
+    """
+
+    _transposed = True
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: KernelSize = 3,
+        stride: Ints = 1,
+        padding: Ints = 0,
+        output_padding: Ints = 0,
+        groups: int = 1,
+        bias: bool = True,
+        dilation: Ints = 1,
+        *,
+        sites: str | None = None,
+        ndim: int | None = None,
+        device: torch.device | str | None = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        super().__init__(
+            in_channels,
+            out_channels,
+            kernel_size,
+            stride,
+            padding,
+            output_padding,
+            dilation,
+            groups,
+            bias,
+            sites,
+            ndim,
+            device,
+            dtype,
+        )

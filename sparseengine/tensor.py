@@ -1,0 +1,274 @@
+"""Features on a set of integer sites."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from . import functional
+from ._arguments import (
+    INT32_MAX,
+    INT32_MIN,
+    Floats,
+    Ints,
+    choice,
+    int32_coordinates,
+    per_axis,
+    row_features,
+)
+from ._backends.maps import RowMap
+from ._frame import Bounds, BoundsLike, parse_frame
+from ._rows import FeatureRows
+from ._stored import load_state, save_state
+from .functional._cropping import slice_cells
+from .functional._dense import dense_rows, dense_window, grid_key
+from .functional._operands import check_sparse
+from .functional._reduce import move_rows
+from .functional._voxelization import MERGES, merge_rows
+from .key import CoordinateKey, check_key
+from .manager import CoordinateManager, manager_or_new
+
+if TYPE_CHECKING:
+    from .field import TensorField
+
+__all__ = ["SparseTensor"]
+
+
+class SparseTensor(FeatureRows):
+    """Features [rows, C] on distinct sites; everywhere else the tensor is zero.
+
+    `coordinates` is integer [rows, 1 + D] with the batch index first, or the key of existing sites.
+    Rows keep their order, and `reduce` ("first", "mean", "sum" or "max") merges duplicates.
+    Coordinates are in units of the finest grid, so they are multiples of `stride`. `batch_size`
+    defaults to the last batch index plus one. `bounds` is a shape, or (lower, upper) with upper
+    excluded. Coordinate c lies at origin + c * voxel_size. Layers carry all of these along.
+
+    Arithmetic between sparse tensors covers the sites of both, with absent ones as zero. A number
+    or a torch tensor acts on the features of the sites that are present.
+
+    >>> x = SparseTensor(torch.ones(2, 4), torch.tensor([[0, 1, 2, 3], [0, -5, 0, 0]]))
+    >>> x
+    SparseTensor(rows=2, channels=4, stride=(1, 1, 1), batch_size=1, torch.float32, cpu)
+    """
+
+    __slots__ = ("_key",)
+    __iter__ = None  # Slicing does not make it a sequence.
+
+    def __init__(
+        self,
+        features: torch.Tensor,
+        coordinates: torch.Tensor | CoordinateKey,
+        *,
+        stride: Ints = 1,
+        batch_size: int | None = None,
+        bounds: BoundsLike | None = None,
+        voxel_size: Floats | None = None,
+        origin: Floats | None = None,
+        reduce: str = "first",
+        manager: CoordinateManager | None = None,
+    ) -> None:
+        choice(reduce, "reduce", MERGES)
+        if isinstance(coordinates, CoordinateKey):
+            options = batch_size, bounds, voxel_size, origin, manager
+            if any(option is not None for option in options) or not (
+                isinstance(stride, int) and stride == 1
+            ):
+                raise ValueError(
+                    "a key already fixes the stride, batch size, bounds, grid and manager"
+                )
+            self._key = coordinates
+            self._features = row_features(features, len(coordinates), coordinates.device, "sites")
+            return
+        rows = int32_coordinates(coordinates)
+        features = row_features(features, rows.shape[0], rows.device, "coordinates")
+        frame = parse_frame(rows.shape[1] - 1, stride, batch_size, bounds, voxel_size, origin)
+        self._key, first, inverse = manager_or_new(manager)._insert(rows, frame)
+        self._features = merge_rows(features, first, inverse, reduce)
+
+    @classmethod
+    def from_dense(
+        cls,
+        dense: torch.Tensor,
+        *,
+        channels_last: bool = False,
+        mask: torch.Tensor | None = None,
+        like: SparseTensor | None = None,
+        begin: Ints | None = None,
+        stride: Ints | None = None,
+        voxel_size: Floats | None = None,
+        origin: Floats | None = None,
+    ) -> SparseTensor:
+        """The sites of [B, C, *shape] (or [B, *shape, C]) where any channel is non-zero, or where
+        the bool [B, *shape] `mask` is true; or the entries of a COO tensor [B, *shape, C].
+
+        Index i is the cell at coordinate (begin + i) * stride, and the shape becomes the bounds, so
+        `to_dense` gives the tensor back. `like=x` takes the defaults of the other arguments from
+        `x`, which undoes `x.to_dense()`.
+
+        >>> SparseTensor.from_dense(torch.tensor([[[0.0, 7.0]]]), begin=-4).coordinates.tolist()
+        [[0, -3]]
+        """
+        features, indices, (batch_size, *sizes) = dense_rows(dense, channels_last, mask)
+        if like is not None:
+            check_sparse(like, "like=")
+            if like.ndim != len(sizes):
+                raise ValueError(
+                    f"got a dense tensor with {len(sizes)} spatial axes, like a {like.ndim}D tensor"
+                )
+            begin = dense_window(like.key)[0] if begin is None else begin
+            stride = like.stride if stride is None else stride
+            voxel_size = like.voxel_size if voxel_size is None else voxel_size
+            origin = like.origin if origin is None else origin
+        frame = parse_frame(
+            len(sizes), 1 if stride is None else stride, batch_size, None, voxel_size, origin
+        )
+        first = per_axis(0 if begin is None else begin, len(sizes), "begin", INT32_MIN, INT32_MAX)
+        relative = None if like is None else like.key.to(features.device)
+        return cls(features, grid_key(indices, first, tuple(sizes), frame, relative))
+
+    @property
+    def key(self) -> CoordinateKey:
+        return self._key
+
+    @property
+    def manager(self) -> CoordinateManager:
+        return self._key.manager
+
+    @property
+    def coordinates(self) -> torch.Tensor:
+        """int32 [rows, 1 + D], batch index first. A copy: writing to it does not move the sites."""
+        return self._key.coordinates
+
+    @property
+    def stride(self) -> tuple[int, ...]:
+        return self._key.stride
+
+    @property
+    def ndim(self) -> int:
+        """The number of spatial axes."""
+        return self._key.ndim
+
+    @property
+    def batch_size(self) -> int:
+        return self._key.batch_size
+
+    @property
+    def bounds(self) -> Bounds | None:
+        return self._key.bounds
+
+    @property
+    def voxel_size(self) -> tuple[float, ...] | None:
+        return self._key.voxel_size
+
+    @property
+    def origin(self) -> tuple[float, ...] | None:
+        return self._key.origin
+
+    def centers(self) -> torch.Tensor:
+        """float64 [rows, D]: the middle of each row's cell, in the units of the points."""
+        corners = self._key._coordinates[:, 1:].double()
+        middles = corners + corners.new_tensor(self.stride) / 2
+        return middles * corners.new_tensor(self.voxel_size or 1) + corners.new_tensor(
+            self.origin or 0
+        )
+
+    def with_features(self, features: torch.Tensor) -> SparseTensor:
+        """The same sites with other features, [rows, any channels]."""
+        key = self._key
+        return self._on(key, row_features(features, len(key), key.device, "sites"))
+
+    def unbind(self) -> list[SparseTensor]:
+        """One tensor of batch size 1 per batch item, its rows in their order."""
+        starts, members = self._items().groups()
+        assert starts is not None and members is not None
+        sizes = starts.diff().tolist()
+        features = move_rows(self._features, RowMap(members, None, len(self), len(self)))
+        coordinates = self._key._coordinates[members]
+        coordinates[:, 0] = 0
+        frame = self._key._frame._replace(batch_size=1)
+        return [
+            self._on(self.manager._insert(rows, frame)[0], values)
+            for rows, values in zip(coordinates.split(sizes), features.split(sizes), strict=True)
+        ]
+
+    def at(
+        self,
+        field: TensorField,
+        mode: str = "nearest",
+        *,
+        align: str = "center",
+        normalize: bool = False,
+    ) -> TensorField:
+        """The features at a field's points; see `functional.interpolate`."""
+        return functional.interpolate(self, field, mode, align=align, normalize=normalize)
+
+    def crop(
+        self, begin: Sequence[int | None] | None, size: Sequence[int | None] | None
+    ) -> SparseTensor:
+        """The rows inside a window of cells; see `functional.crop`."""
+        return functional.crop(self, begin, size)
+
+    def __getitem__(self, index: Any) -> SparseTensor:
+        """`crop` by start:stop:step slices. A step multiplies the stride, and moves the sites and
+        the origin so that the first cell taken lies on the coarser grid."""
+        return slice_cells(self, index)
+
+    def to_dense(
+        self,
+        shape: Sequence[int] | None = None,
+        *,
+        begin: Ints | None = None,
+        channels_last: bool = False,
+    ) -> torch.Tensor:
+        """See `functional.to_dense`."""
+        return functional.to_dense(self, shape, begin=begin, channels_last=channels_last)
+
+    def to_coo(
+        self, shape: Sequence[int] | None = None, *, begin: Ints | None = None
+    ) -> torch.Tensor:
+        """See `functional.to_coo`."""
+        return functional.to_coo(self, shape, begin=begin)
+
+    def to_bev(
+        self,
+        axis: int = -1,
+        reduce: str = "concatenate",
+        *,
+        shape: Sequence[int] | None = None,
+        begin: Ints | None = None,
+    ) -> torch.Tensor:
+        """See `functional.to_bev`."""
+        return functional.to_bev(self, axis, reduce, shape=shape, begin=begin)
+
+    @staticmethod
+    def _on(key: CoordinateKey, features: torch.Tensor) -> SparseTensor:
+        """Unchecked, for features that an operation has just made for these sites."""
+        result = object.__new__(SparseTensor)
+        result._key, result._features = key, features
+        return result
+
+    def _items(self) -> RowMap:
+        return self._key._items()
+
+    def _moved(self, features: torch.Tensor) -> SparseTensor:
+        return self._on(self._key.to(features.device), features)
+
+    def _paired(self, other: Any) -> tuple[SparseTensor, torch.Tensor]:
+        own, theirs = functional.align(self, other)
+        return own, theirs.features
+
+    def __repr__(self) -> str:
+        return (
+            f"SparseTensor(rows={len(self)}, channels={self._features.shape[1]}, "
+            f"stride={self.stride}, "
+            f"batch_size={self.batch_size}, {self.dtype}, {self.device})"
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return save_state(features=self._features, key=self._key)
+
+    def __setstate__(self, state: object) -> None:
+        features, key = load_state(state, "SparseTensor", "features", "key")
+        SparseTensor.__init__(self, features, check_key(key, "the stored key"))
