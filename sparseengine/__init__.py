@@ -9,6 +9,7 @@ from ._version import __version__
 from .batching import collate
 from .field import TensorField
 from .functional import cat
+from .fusion import fuse
 from .kernel_map import KernelMap
 from .kernel_shape import KernelShape
 from .key import CoordinateKey
@@ -30,6 +31,7 @@ __all__ = [
     "cat",
     "collate",
     "functional",
+    "fuse",
     "io",
     "models",
     "nn",

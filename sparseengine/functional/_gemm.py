@@ -127,6 +127,35 @@ def convolve(
     )
 
 
+def convolve_and_activate(
+    features: torch.Tensor,
+    weight: torch.Tensor,
+    bias: torch.Tensor | None,
+    offsets: OffsetMap,
+    groups: int,
+    residual: torch.Tensor | None,
+    negative_slope: float | None,
+) -> torch.Tensor:
+    """leaky_relu(convolve(...) + residual), in one pass when no gradient is wanted."""
+    if residual is not None and residual.shape[1] != weight.shape[-1]:
+        raise ValueError(
+            f"cannot add a residual of {residual.shape[1]} channels to {weight.shape[-1]} channels"
+        )
+    operands = features, weight, bias, residual
+    tracked = torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in operands)
+    if tracked or torch.compiler.is_compiling():
+        out = convolve(features, weight, bias, offsets, groups)
+        out = out if residual is None else out + residual.to(out.dtype)
+        if negative_slope is None:
+            return out
+        return torch.nn.functional.leaky_relu(out, negative_slope) if negative_slope else out.relu()
+    features, weight, bias = checked_operands(features, weight, bias, offsets.volume, groups)
+    residual = None if residual is None else residual.to(features.dtype)
+    return gemm_backend(features).gather_gemm(
+        features, weight, offsets, bias, residual, negative_slope
+    )
+
+
 def gather_gemm(
     features: torch.Tensor,
     weight: torch.Tensor,

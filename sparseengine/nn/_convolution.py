@@ -30,6 +30,14 @@ def check_given(sites: object) -> None:
         )
 
 
+def folded(
+    weight: torch.Tensor, bias: torch.Tensor | None, scale: torch.Tensor, shift: torch.Tensor
+) -> tuple[nn.Parameter, nn.Parameter]:
+    """New parameters, since another layer may share the old ones. Output channels come last."""
+    shift = shift if bias is None else bias.flatten() * scale + shift
+    return nn.Parameter((weight * scale).to(weight.dtype)), nn.Parameter(shift.to(weight.dtype))
+
+
 class _ConvBase(nn.Module):
     _transposed = False
 
@@ -86,6 +94,10 @@ class _ConvBase(nn.Module):
         limit = 1 / math.sqrt(self.weight.shape[0] * self.weight.shape[1])
         for parameter in self.parameters(recurse=False):
             nn.init.uniform_(parameter, -limit, limit)
+
+    def _fold(self, scale: torch.Tensor, shift: torch.Tensor) -> None:
+        """Makes the layer give output * scale + shift."""
+        self.weight, self.bias = folded(self.weight, self.bias, scale, shift)
 
     def _geometry(self) -> Geometry:
         return geometry(

@@ -1,0 +1,165 @@
+"""Folds batch norms and activations into the convolutions before them, for inference."""
+
+from __future__ import annotations
+
+import copy
+import itertools
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any, TypeVar
+
+import torch
+from torch import nn
+
+from . import functional
+from .nn import BatchNorm, Conv, ConvNorm, ConvTranspose, LeakyReLU, ReLU, Sequential, SyncBatchNorm
+from .nn._fused import FusedConv, FusedConvNorm
+from .nn._sequential import has_hooks
+
+__all__ = ["fuse"]
+
+_Model = TypeVar("_Model", bound=nn.Module)
+# Pairs of layers in which the second takes the first's output, and nothing else does.
+_Links = dict[nn.Module, nn.Module]
+
+
+def _is_chain(module: nn.Module) -> bool:
+    return type(module).forward in (nn.Sequential.forward, Sequential.forward)
+
+
+def _traced(module: nn.Module) -> Any:
+    """The graph of the module's own forward, or None if that depends on the data."""
+
+    class Tracer(torch.fx.Tracer):
+        def is_leaf_module(self, m: nn.Module, module_qualified_name: str) -> bool:
+            return True
+
+    # Tracing runs the forward on stand-ins, which it might keep as attributes.
+    attributes = dict(vars(module))
+    try:
+        return Tracer(autowrap_modules=(functional, sys.modules[__package__])).trace(module)  # type: ignore[arg-type]
+    except Exception:
+        return None
+    finally:
+        vars(module).clear()
+        vars(module).update(attributes)
+
+
+def _calls(module: nn.Module) -> Iterator[tuple[nn.Module, nn.Module | None]]:
+    """Each use of a layer in the module's forward, with the one layer that its output goes to."""
+    if _is_chain(module):
+        layers = list(module)  # type: ignore[call-overload]
+        yield from itertools.zip_longest(layers, layers[1:])
+        return
+    if not module._modules or isinstance(module, nn.ModuleList | nn.ModuleDict):
+        return
+    graph = None if isinstance(module, ConvNorm) else _traced(module)
+    if graph is None:
+        yield from ((child, None) for child in module.children())
+        return
+    for node in graph.nodes:
+        if node.op == "get_attr":
+            yield module.get_submodule(node.target.rpartition(".")[0]), None
+        elif node.op == "call_module":
+            user = next(iter(node.users)) if len(node.users) == 1 else None
+            feeds = (
+                user is not None
+                and user.op == "call_module"
+                and user.args == (node,)
+                and not user.kwargs
+            )
+            yield (
+                module.get_submodule(node.target),
+                module.get_submodule(user.target) if user and feeds else None,
+            )
+
+
+def _links(model: nn.Module) -> _Links:
+    calls = [call for module in list(model.modules()) for call in _calls(module)]
+    uses = Counter(layer for layer, _ in calls)
+    return {
+        layer: following
+        for layer, following in calls
+        if following is not None
+        and uses[layer] == uses[following] == 1
+        and not (has_hooks(layer) or has_hooks(following))
+    }
+
+
+def _foldable(layer: Any) -> nn.BatchNorm1d | None:
+    """The batch norm that a layer amounts to, if its statistics are fixed."""
+    norm = layer._batch_norm() if hasattr(layer, "_batch_norm") and _is_stock(layer) else layer
+    known = type(norm) in (BatchNorm, SyncBatchNorm, nn.BatchNorm1d, nn.SyncBatchNorm)
+    return norm if known and norm.running_mean is not None and not has_hooks(norm) else None
+
+
+def _is_stock(layer: nn.Module) -> bool:
+    """Whether the layer computes just what this package wrote for it."""
+    own_code = layer.forward.__module__.partition(".")[0] == __package__
+    return own_code and not has_hooks(layer) and not nn.utils.parametrize.is_parametrized(layer)
+
+
+def _fold(conv: Any, norm: Any) -> None:
+    scale = (norm.running_var.double() + norm.eps).rsqrt()
+    if norm.weight is not None:
+        scale = scale * norm.weight
+    conv._fold(scale, (0 if norm.bias is None else norm.bias) - norm.running_mean * scale)
+
+
+def _negative_slope(layer: Any) -> float | None:
+    if type(layer) in (ReLU, nn.ReLU):
+        return 0.0
+    return layer.negative_slope if type(layer) in (LeakyReLU, nn.LeakyReLU) else None
+
+
+def _replacements(model: nn.Module) -> dict[nn.Module, nn.Module]:
+    links = _links(model)
+    replacements: dict[nn.Module, nn.Module] = {}
+    for layer in list(model.modules()):
+        if isinstance(layer, ConvNorm):
+            native = isinstance(layer.conv, Conv | ConvTranspose) and _is_stock(layer.conv)
+            if native and _is_stock(layer) and _foldable(layer.norm):
+                conv = copy.deepcopy(layer.conv)  # Another unit may share it.
+                _fold(conv, layer.norm)
+                replacements[layer] = FusedConvNorm(conv, 0.0 if layer.relu else None)
+        elif layer in links and hasattr(layer, "_fold") and _is_stock(layer):
+            last = layer
+            if norm := _foldable(links[layer]):
+                _fold(layer, norm)
+                last = links[layer]
+                replacements[last] = nn.Identity()
+            slope = _negative_slope(links.get(last))
+            if slope is not None and isinstance(layer, Conv | ConvTranspose):
+                replacements[links[last]] = nn.Identity()
+                replacements[layer] = FusedConv(layer, slope)
+    return replacements
+
+
+@torch.no_grad()
+def fuse(model: _Model) -> _Model:
+    """A frozen copy of `model` for inference, with fewer passes over the features.
+
+    Each batch norm that directly follows a convolution is folded into its weights, and a ReLU, a
+    leaky ReLU or the residual of a `ConvNorm` is applied as the convolution writes its output.
+    Such runs are found in `ConvNorm`, in sequential containers and in any `forward` that
+    `torch.fx` can trace; other layers stay as they are. Code that is not traceable must not call
+    the parts of a submodule one by one.
+
+    The copy is in eval mode and has other state-dict keys: store the original, and fuse it again
+    after loading.
+
+    >>> model = se.models.MinkUNet(3, 2, "small").eval()
+    >>> x = se.SparseTensor(torch.ones(1, 3), torch.tensor([[0, 0, 0, 0]]))
+    >>> torch.allclose(fuse(model)(x).features, model(x).features, atol=1e-5)
+    True
+    """
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"fuse takes a torch.nn.Module, got {type(model).__name__}")
+    holder = nn.ModuleList([copy.deepcopy(model)]).eval()
+    replacements = _replacements(holder)
+    for parent in list(holder.modules()):
+        for name, child in list(parent._modules.items()):
+            if child in replacements:
+                parent._modules[name] = replacements[child]
+    return holder.eval().requires_grad_(False)[0]  # type: ignore[return-value]
