@@ -1,0 +1,53 @@
+# `make demo` and `make test` set up .venv by themselves. ARGS passes options on.
+SYSTEM_PYTHON ?= python3
+VENV ?= .venv
+PYTHON := $(VENV)/bin/python
+INSTALL := $(PYTHON) -m pip install --quiet --constraint constraints.txt
+NATIVE_SOURCES := $(shell find csrc -type f | sort)
+
+# The CUDA module takes minutes to compile and is of no use without a card.
+ifeq ($(shell nvidia-smi -L 2>/dev/null | grep -c GPU),0)
+export SPARSEENGINE_CUDA ?= 0
+endif
+
+.PHONY: demo test lint format bench clean
+
+demo: $(VENV)/.built
+	$(PYTHON) examples/segment.py $(ARGS)
+
+test: $(VENV)/.built $(VENV)/.extra-test
+	$(PYTHON) -m pytest -q $(ARGS)
+
+lint: $(VENV)/.extra-lint $(VENV)/.extra-test
+	$(PYTHON) -m ruff check .
+	$(PYTHON) -m ruff format --check .
+	$(PYTHON) -m mypy
+	@echo clang-format csrc && $(VENV)/bin/clang-format --dry-run --Werror $(NATIVE_SOURCES)
+
+format: $(VENV)/.extra-lint
+	$(PYTHON) -m ruff format .
+	$(VENV)/bin/clang-format -i $(NATIVE_SOURCES)
+
+bench: $(VENV)/.built
+	$(PYTHON) -m benchmarks $(ARGS)
+
+clean:
+	rm -rf build *.egg-info sparseengine/*.so $(VENV)/.built
+
+$(PYTHON):
+	$(SYSTEM_PYTHON) -m venv $(VENV)
+
+$(VENV)/.built: $(NATIVE_SOURCES) setup.py pyproject.toml constraints.txt | $(PYTHON)
+	@echo "Installing into $(VENV) and compiling the native module; this takes a minute or two."
+	$(INSTALL) --editable ".[examples]"
+	@touch $@
+
+# The packages of one extra. Naming the extra itself would compile the native module again.
+$(VENV)/.extra-%: pyproject.toml constraints.txt | $(VENV)/.built
+	$(PYTHON) -c "from importlib.metadata import requires; \
+	  print(*(r.replace('extra == \"$*\"', 'python_version > \"3\"') for r in requires('sparseengine') \
+	    if 'extra == \"$*\"' in r and not r.startswith('sparseengine')), sep='\n')" > $@.txt
+	$(INSTALL) --requirement $@.txt
+	@touch $@
+
+-include gpu.mk
