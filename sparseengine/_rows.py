@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import torch
@@ -14,6 +15,8 @@ _Self = TypeVar("_Self", bound="FeatureRows")
 _Operation = Callable[[Any, Any], torch.Tensor]
 
 
+# DistributedDataParallel looks for a model's outputs only in containers and dataclasses.
+@dataclass(init=False, repr=False, eq=False, match_args=False)
 class FeatureRows:
     __slots__ = ("__weakref__", "_features")
     __array_ufunc__ = None  # Makes numpy scalars use the reflected operators below.

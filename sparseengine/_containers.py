@@ -1,0 +1,45 @@
+"""Shows torch's wrappers, such as DDP, the features inside sparse tensors and fields."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch.utils import _pytree as pytree
+
+from .field import TensorField
+from .key import CoordinateKey
+from .tensor import SparseTensor
+
+# A tree may hold anything in a tensor's place, so only tensors are checked.
+
+
+def _sparse(leaves: Iterable[Any], key: CoordinateKey) -> SparseTensor:
+    (features,) = leaves
+    if isinstance(features, torch.Tensor):
+        return SparseTensor(features, key.to(features.device))
+    return SparseTensor._on(key, features)
+
+
+def _field(leaves: Iterable[Any], original: TensorField) -> TensorField:
+    (features,) = leaves
+    if isinstance(features, torch.Tensor):
+        return original.to(features.device).with_features(features)
+    result = original.detach()
+    result._features = features
+    return result
+
+
+def _register(cls: type, context: Any, rebuild: Any) -> None:
+    name = pytree.GetAttrKey("features")
+    pytree.register_pytree_node(
+        cls,
+        lambda x: ([x.features], context(x)),
+        rebuild,
+        flatten_with_keys_fn=lambda x: ([(name, x.features)], context(x)),
+    )
+
+
+_register(SparseTensor, lambda x: x.key, _sparse)
+_register(TensorField, lambda x: x, _field)
