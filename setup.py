@@ -1,15 +1,21 @@
-"""Builds the native module. It needs a C++17 compiler and never sees torch's headers."""
+"""Builds the native modules. They need a C++17 compiler and never see torch's headers."""
 
 from __future__ import annotations
 
 import os
 import platform
+import shutil
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pybind11
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
+from setuptools.errors import CompileError, OptionError
+
+sys.path.insert(0, str(Path(__file__).parent))  # pip's build hooks leave this folder out.
+import build_cuda
 
 FLAGS = ["-std=c++17", "-O3", "-g0", "-fvisibility=hidden", "-fno-math-errno", "-fno-trapping-math"]
 # Only these files are compiled for a wider instruction set; one is chosen at run time.
@@ -17,6 +23,8 @@ X86_FLAGS = {
     "avx2.cpp": ["-mavx2", "-mfma"],
     "avx512.cpp": ["-mavx512f", "-mavx512vl", "-mavx512dq", "-mavx512bw", "-mfma"],
 }
+INCLUDE_DIRS = ["csrc", pybind11.get_include()]
+JOBS = int(os.environ.get("MAX_JOBS") or 0) or min(os.cpu_count() or 1, 16)
 
 
 def files(pattern: str) -> list[str]:
@@ -35,6 +43,35 @@ def flags_for(source: str) -> list[str]:
 class ParallelBuild(build_ext):
     """Compiles one file per core, each with flags of its own."""
 
+    def run(self) -> None:
+        wanted = os.environ.get("SPARSEENGINE_CUDA", "")
+        if wanted not in ("", "0", "1"):
+            raise OptionError(f"SPARSEENGINE_CUDA must be 0, 1 or unset, got {wanted!r}")
+        super().run()
+        module = Path(self.build_lib, self.get_ext_filename("sparseengine._C_cuda"))
+        # What `python -m sparseengine` says about the module, or about its absence.
+        note = module.with_name("_cuda_build.txt")
+        note.write_text(self.build_cuda_module(module, wanted), encoding="utf-8")
+        for built in (module, note) if self.inplace else ():
+            Path("sparseengine", built.name).unlink(missing_ok=True)
+            if built.exists():
+                shutil.copy(built, "sparseengine")
+
+    def build_cuda_module(self, module: Path, wanted: str) -> str:
+        module.unlink(missing_ok=True)  # One from older sources would not match the rest.
+        if wanted == "0":
+            return "not built: SPARSEENGINE_CUDA=0 was set"
+        try:
+            return build_cuda.build(
+                module, Path(self.build_temp), INCLUDE_DIRS, JOBS, bool(self.force)
+            )
+        except (build_cuda.CudaBuildError, OSError) as error:
+            if wanted == "1":
+                raise CompileError(f"SPARSEENGINE_CUDA=1, but {error}") from None
+            module.unlink(missing_ok=True)
+            self.warn(f"going on without the CUDA module: {error}")
+            return f"not built: {error}"
+
     def build_extension(self, ext: Extension) -> None:
         def compile_one(source: str) -> str:
             return self.compiler.compile(
@@ -44,8 +81,7 @@ class ParallelBuild(build_ext):
                 extra_postargs=flags_for(source),
             )[0]
 
-        jobs = int(os.environ.get("MAX_JOBS", 0)) or min(os.cpu_count() or 1, 16)
-        with ThreadPoolExecutor(jobs) as pool:
+        with ThreadPoolExecutor(JOBS) as pool:
             objects = list(pool.map(compile_one, ext.sources))
         self.compiler.link_shared_object(
             objects, self.get_ext_fullpath(ext.name), extra_postargs=["-pthread"], target_lang="c++"
@@ -58,7 +94,7 @@ setup(
             "sparseengine._C",
             sources=files("*.cpp"),
             depends=files("*.h"),
-            include_dirs=["csrc", pybind11.get_include()],
+            include_dirs=INCLUDE_DIRS,
             language="c++",
         )
     ],
