@@ -73,12 +73,7 @@ class CoordinateKey:
     @property
     def coordinates(self) -> torch.Tensor:
         """int32 [rows, 1 + D], batch index first. A copy: writing to it does not move the sites."""
-        views = self._state.views
-        copy = views.get("copy")
-        if copy is None or copy._version:
-            with torch.inference_mode(False):
-                copy = views["copy"] = self._coordinates.clone()
-        return copy
+        return self._coordinates.clone()
 
     @property
     def stride(self) -> tuple[int, ...]:

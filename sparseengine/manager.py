@@ -117,7 +117,8 @@ class CoordinateManager:
         return key, torch.arange(len(key), device=key.device) if inverse is None else inverse.long()
 
     def stride(self, key: CoordinateKey, stride: Ints) -> CoordinateKey:
-        """The sites floored to multiples of `key.stride * stride`; sorted and cached."""
+        """The sites floored to multiples of `key.stride * stride`; sorted and cached. A stride
+        of 1 gives the key itself."""
         check_key(key, "key")
         return self._floor(key, scaled(key.stride, per_axis(stride, key.ndim, "stride")))
 
