@@ -132,7 +132,7 @@ struct Prism {
   SE_HD void pull_back(const Prism& other, BoxFormat format, double by_shared, double by_size,
                        double, double* grad) const {
     const double volume = shared(other), height = shared_height(other);
-    if (!(volume > 0)) return;
+    if (!(volume > 1e-12 * lesser(size, other.size))) return;  // Touching, up to rounding.
     const bool solid = format.columns == 7;
     double *sides = grad + (solid ? 3 : 2), &angle = grad[format.columns - 1];
     for (int i = 0; i < 4; ++i) {

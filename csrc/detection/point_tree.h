@@ -1,4 +1,4 @@
-// A tree of bounding boxes over each cloud of a batch. Points are sorted along a Z-order curve and
+// A tree of bounding boxes over each cloud of a batch. Points are sorted along a Hilbert curve and
 // cut into leaves; node n has children 2n and 2n + 1, and node 1 is the root.
 #pragma once
 
@@ -86,13 +86,21 @@ const T* finite_points(Executor& ex, const Tensor& tensor, const char* name) {
   return xyz;
 }
 
-// Moves bit i of a 21-bit number to bit 3i.
-SE_HD uint64_t spread_bits(uint64_t v) {
-  v = (v | v << 32) & 0x001f00000000ffff;
-  v = (v | v << 16) & 0x001f0000ff0000ff;
-  v = (v | v << 8) & 0x100f00f00f00f00f;
-  v = (v | v << 4) & 0x10c30c30c30c30c3;
-  return (v | v << 2) & 0x1249249249249249;
+// The place of a cell along a Hilbert curve (Skilling, 2004). Unlike a Z-order curve it never
+// jumps, so any run of points has a tight box.
+SE_HD uint64_t hilbert_key(uint32_t* cell, int bits) {
+  uint64_t key = 0, parity = 0;
+  for (int bit = bits - 1; bit >= 0; --bit) {
+    const uint32_t below = (1u << bit) - 1;
+    for (int axis = 0; axis < 3; ++axis) {
+      const uint32_t is_set = cell[axis] >> bit & 1;
+      const uint32_t swapped = (cell[0] ^ cell[axis]) & below & (is_set - 1);
+      cell[0] ^= swapped ^ below * is_set;
+      cell[axis] ^= swapped;
+      key = key << 1 | (parity ^= is_set);
+    }
+  }
+  return key;
 }
 
 // The box around each cloud.
@@ -130,12 +138,12 @@ Forest<T> plant(Executor& ex, const T* xyz, int64_t batch, int64_t count) {
         T side = 0;
         for (int a = 0; a < 3; ++a) side = greater(side, box.high[a] - box.low[a]);
         const int64_t last = (int64_t{1} << bits) - 1;
-        uint64_t key = uint64_t(row / count) << 3 * bits;
+        uint32_t cell[3];
         for (int a = 0; a < 3; ++a) {
           const T place = (xyz[3 * int64_t(row) + a] - box.low[a]) / side * T(last);
-          key |= spread_bits(floor_within(place, 0, last)) << a;
+          cell[a] = uint32_t(floor_within(place, 0, last));
         }
-        return key;
+        return uint64_t(row / count) << 3 * bits | hilbert_key(cell, bits);
       });
 
   int64_t leaves = 1;

@@ -10,18 +10,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-MAX_EXTENT = 2**31 - 1
-MAX_ELEMENTS = 2**36
-
-_FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
-_INTEGERS = (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8)
+from .._arguments import FEATURE_DTYPES, INDEX_DTYPES, INT32_MAX, MAX_DENSE_ELEMENTS
+from .._arguments import choice as checked_choice
 
 
 def check_size(name: str, shape: Sequence[int]) -> None:
     elements = 1
     for extent in shape:
         elements *= extent or 1
-        if extent > MAX_EXTENT or elements > MAX_ELEMENTS:
+        if extent > INT32_MAX or elements > MAX_DENSE_ELEMENTS:
             raise ValueError(
                 f"{name} of shape {tuple(shape)} is past the limit of 2^31 - 1 entries along an "
                 "axis and 2^36 in all"
@@ -58,7 +55,7 @@ class Shapes:
             raise TypeError(f"{self.op}: {name} must be a tensor, got {type(tensor).__name__}")
         if tensor.layout != torch.strided or tensor.is_nested:
             raise TypeError(f"{self.op}: {name} must be a plain dense tensor")
-        if tensor.dtype not in _INTEGERS and (integer or tensor.dtype not in _FLOATS):
+        if tensor.dtype not in INDEX_DTYPES and (integer or tensor.dtype not in FEATURE_DTYPES):
             kind = "integers" if integer else "real numbers"
             raise TypeError(f"{self.op}: {name} must hold {kind}, got {tensor.dtype}")
         if self.device is not None and tensor.device != self.device:
@@ -94,7 +91,7 @@ def widened(*tensors: Tensor) -> list[Tensor]:
     return [tensor.to(dtype) for tensor in tensors]
 
 
-def integer(name: str, value: Any, low: int = -MAX_EXTENT, high: int = MAX_EXTENT) -> int:
+def integer(name: str, value: Any, low: int = -INT32_MAX, high: int = INT32_MAX) -> int:
     if not isinstance(value, int | torch.SymInt):
         if not hasattr(value, "__index__"):
             raise TypeError(f"{name} must be an integer, got {value!r}")
@@ -129,7 +126,7 @@ def _entries(name: str, value: Any, count: int) -> Sequence[Any]:
     return value
 
 
-def integers(name: str, value: Any, count: int, low: int, high: int = MAX_EXTENT) -> list[int]:
+def integers(name: str, value: Any, count: int, low: int, high: int = INT32_MAX) -> list[int]:
     """`count` integers, given as a sequence or as one for all."""
     return [integer(name, entry, low, high) for entry in _entries(name, value, count)]
 
@@ -140,9 +137,7 @@ def numbers(name: str, value: Any, count: int) -> list[float]:
 
 def choice(name: str, value: Any, options: Sequence[str]) -> int:
     """The position of `value` among the options."""
-    if not isinstance(value, str) or value not in options:
-        raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}, got {value!r}")
-    return options.index(value)
+    return options.index(checked_choice(value, name, options))
 
 
 def is_bottom(z_origin: str) -> bool:

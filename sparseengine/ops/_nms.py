@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .._arguments import INT32_MAX
 from ..amp import float_function
 from ._arguments import (
-    MAX_EXTENT,
     Shapes,
     choice,
     integer,
@@ -86,7 +86,7 @@ class _Candidates:
         self.labels: Tensor | None = labels
         self.shapes, self.ranks = widened(boxes.detach(), scores.detach())
         max_num = integer("max_num", max_num, high=2**63 - 1)
-        self.max_count = min(max_num, MAX_EXTENT) if max_num > 0 else MAX_EXTENT
+        self.max_count = min(max_num, INT32_MAX) if max_num > 0 else INT32_MAX
 
     def keep(self, iou_threshold: float, offset: int = 0, score_threshold: float = 0) -> Tensor:
         return _nms(
