@@ -1,0 +1,1 @@
+"""The parts of detect.py: synthetic scenes, scoring and drawing."""
