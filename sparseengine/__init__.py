@@ -18,7 +18,7 @@ from .manager import CoordinateManager
 from .tensor import SparseTensor
 
 if _typing.TYPE_CHECKING:
-    from . import io, models, ops
+    from . import compat, io, models, ops
 
 __all__ = [
     "CoordinateKey",
@@ -31,6 +31,7 @@ __all__ = [
     "amp",
     "cat",
     "collate",
+    "compat",
     "functional",
     "fuse",
     "io",
@@ -39,7 +40,7 @@ __all__ = [
     "ops",
 ]
 
-_LOADED_AT_FIRST_USE = ("io", "models", "ops")
+_LOADED_AT_FIRST_USE = ("compat", "io", "models", "ops")
 
 
 def __getattr__(name: str) -> _types.ModuleType:

@@ -1,0 +1,146 @@
+"""Kernel shapes, with their offsets in MinkowskiEngine's order."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from ..._frame import Cells
+from ...kernel_shape import KernelShape
+from ._common import axis_values, checked_dimension
+from ._enums import RegionType
+
+__all__ = [
+    "KernelGenerator",
+    "KernelRegion",
+    "RegionType",
+    "convert_region_type",
+    "get_kernel_volume",
+]
+
+
+@functools.lru_cache(256)
+def _regular_shape(region_type: RegionType, size: Cells) -> KernelShape:
+    if region_type == RegionType.HYPER_CUBE:
+        return KernelShape(KernelShape.cube(size[::-1])._array[:, ::-1])
+    if not all(n % 2 for n in size):
+        raise ValueError(f"a cross needs an odd kernel_size on every axis, got {list(size)}")
+    axes = np.eye(len(size), dtype=np.int64)
+    arms = [
+        axes[axis] * step
+        for axis, n in enumerate(size)
+        for step in (*range(1, n // 2 + 1), *range(-(n // 2), 0))
+    ]
+    return KernelShape(np.array([0 * axes[0], *arms]))
+
+
+@functools.lru_cache(256)
+def _custom_shape(offsets: tuple[Cells, ...]) -> KernelShape:
+    return KernelShape(offsets)
+
+
+def _kernel_shape(region_type: Any, kernel_size: Any, offsets: Any, dimension: int) -> KernelShape:
+    has_offsets = offsets is not None and len(offsets) > 0
+    if RegionType(region_type) != RegionType.CUSTOM:
+        if has_offsets:
+            raise ValueError("region offsets apply only to region_type=RegionType.CUSTOM")
+        return _regular_shape(region_type, axis_values(kernel_size, dimension, "kernel_size"))
+    if not has_offsets or torch.as_tensor(offsets).shape[1:] != (dimension,):
+        raise ValueError(f"RegionType.CUSTOM needs region offsets of shape [volume, {dimension}]")
+    return _custom_shape(tuple(map(tuple, torch.as_tensor(offsets).tolist())))
+
+
+def get_kernel_volume(
+    region_type: RegionType, kernel_size: Any, region_offset: Any, axis_types: Any, dimension: int
+) -> int:
+    """The number of offsets in a region."""
+    return _kernel_shape(region_type, kernel_size, region_offset, dimension).volume
+
+
+def convert_region_type(
+    region_type: RegionType,
+    tensor_stride: Any,
+    kernel_size: Any,
+    up_stride: Any,
+    dilation: Any,
+    region_offset: Any,
+    axis_types: Any,
+    dimension: int,
+    center: bool = True,
+) -> tuple[RegionType, torch.Tensor, int]:
+    """(region type, custom offsets, volume), as `CoordinateManager.kernel_map` takes them."""
+    volume = get_kernel_volume(region_type, kernel_size, region_offset, axis_types, dimension)
+    offsets = torch.as_tensor([] if region_offset is None else region_offset, dtype=torch.int32)
+    return region_type, offsets, volume
+
+
+class KernelRegion(NamedTuple):
+    kernel_size: Any
+    kernel_stride: Any
+    kernel_dilation: Any
+    region_type: RegionType
+    offset: Any
+    D: int
+
+
+class KernelGenerator:
+    """A kernel's size, stride, dilation and region.
+
+    A cube runs first axis fastest; an odd size is centred and an even one covers 0..size-1. A cross
+    lists its centre, then +1..+r and -r..-1 on each axis. `region_offsets` is [volume, D].
+
+    >>> KernelGenerator(3, region_type=RegionType.HYPER_CROSS, dimension=3).kernel_volume
+    7
+    """
+
+    def __init__(
+        self,
+        kernel_size: Any = -1,
+        stride: Any = 1,
+        dilation: Any = 1,
+        is_transpose: bool = False,
+        region_type: RegionType = RegionType.HYPER_CUBE,
+        region_offsets: Any = None,
+        expand_coordinates: bool = False,
+        axis_types: Any = None,
+        dimension: int | None = -1,
+    ) -> None:
+        self.dimension = checked_dimension(dimension)
+        self.region_type = RegionType(region_type)
+        smallest = -1 if self.region_type == RegionType.CUSTOM else 1
+        self.kernel_size = list(axis_values(kernel_size, self.dimension, "kernel_size", smallest))
+        self.kernel_stride = list(axis_values(stride, self.dimension, "stride"))
+        self.kernel_dilation = list(axis_values(dilation, self.dimension, "dilation"))
+        self.region_offsets = (
+            torch.empty(0, dtype=torch.int32, device="cpu")
+            if region_offsets is None
+            else torch.as_tensor(region_offsets).cpu()
+        )
+        self.axis_types = axis_types
+        self.expand_coordinates = expand_coordinates
+        self.kernel_volume = get_kernel_volume(
+            self.region_type, self.kernel_size, self.region_offsets, axis_types, self.dimension
+        )
+        self.requires_strided_coordinates = max(self.kernel_stride) == 1
+
+    def get_kernel(self, tensor_stride: Any, is_transpose: bool) -> tuple[RegionType, Any, int]:
+        """(region type, custom offsets, volume)."""
+        return self.region_type, self.region_offsets, self.kernel_volume
+
+    def _shape(self) -> KernelShape:
+        if self.region_type == RegionType.CUSTOM:
+            return _kernel_shape(self.region_type, None, self.region_offsets, self.dimension)
+        return _regular_shape(self.region_type, tuple(self.kernel_size))
+
+    def _summary(self) -> str:
+        region = f", region_type={self.region_type.name}" if self.region_type else ""
+        return (
+            f"kernel_size={self.kernel_size}, stride={self.kernel_stride}, "
+            f"dilation={self.kernel_dilation}{region}"
+        )
+
+    def __repr__(self) -> str:
+        return f"KernelGenerator({self._summary()})"

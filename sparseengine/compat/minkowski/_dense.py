@@ -1,0 +1,87 @@
+"""The dense and COO forms of a sparse tensor."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from ..._arguments import INT32_MIN, per_axis
+from ..._frame import Cells
+from ...functional._dense import _scatter
+from ._common import axis_values
+from ._key import CoordinateMapKey
+
+_Result = tuple[torch.Tensor, torch.Tensor, torch.Tensor]
+
+
+def _corner(key: CoordinateMapKey, value: Any, name: str) -> torch.Tensor:
+    """int64 [1, D]"""
+    if isinstance(value, torch.Tensor):
+        value = value.flatten() if value.ndim else value
+    corner = axis_values(value, len(key._stride), name, INT32_MIN)
+    if any(at % step for at, step in zip(corner, _steps(key), strict=True)):
+        raise ValueError(
+            f"{name} {list(corner)} must be a multiple of the tensor stride {list(key._stride)}"
+        )
+    return torch.tensor([corner], device=key._sites.device)
+
+
+def _steps(key: CoordinateMapKey) -> Cells:
+    return tuple(max(step, 1) for step in key._stride)
+
+
+def _least(key: CoordinateMapKey) -> torch.Tensor:
+    sites = key._sites._coordinates[:, 1:].long()
+    return sites.amin(0, keepdim=True) if len(sites) else sites.new_zeros(1, sites.shape[1])
+
+
+def _indices(
+    key: CoordinateMapKey, corner: torch.Tensor | int, contract: bool, shape: Cells | None
+) -> tuple[torch.Tensor, Cells]:
+    """int64 [1 + D, rows] and (batch size, *size), which is checked to hold them."""
+    indices = key._sites._coordinates.long()
+    indices[:, 1:] -= corner
+    if contract:
+        indices //= indices.new_tensor((1, *_steps(key)))
+    if not len(indices):
+        return indices.T, shape or (key._sites.batch_size, *[0] * len(key._stride))
+    low, high = (side.tolist() for side in indices.aminmax(dim=0))
+    if min(low) < 0:
+        raise ValueError(
+            f"the least index would be {low[1:]}; pass a minimum coordinate that is not above "
+            f"{_least(key)[0].tolist()}"
+        )
+    if shape is None:
+        shape = key._sites.batch_size, *(last + 1 for last in high[1:])
+    if any(last >= size for last, size in zip(high, shape, strict=True)):
+        raise ValueError(f"indices up to {high} do not fit a batch and grid of {list(shape)}")
+    return indices.T, shape
+
+
+def to_dense(
+    key: CoordinateMapKey, features: torch.Tensor, shape: Any, minimum: Any, contract: bool
+) -> _Result:
+    if shape is not None:
+        batch_size, _, *size = per_axis(tuple(shape), 2 + len(key._stride), "shape", -1)
+        shape = batch_size, *size
+    corner = _least(key) if minimum is None else _corner(key, minimum, "min_coordinate")
+    indices, shape = _indices(key, 0 if minimum is None else corner, contract, shape)
+    stride = torch.tensor(key._stride, dtype=torch.int32)
+    return _scatter(features, indices.unbind(), shape, 1), corner.int(), stride
+
+
+def to_coo(
+    key: CoordinateMapKey, features: torch.Tensor, minimum: Any, maximum: Any, contract: bool
+) -> _Result:
+    corner = _least(key) if minimum is None else _corner(key, minimum, "min_coords")
+    unit = corner.new_tensor(_steps(key)) if contract else 1
+    shape = None
+    if maximum is not None:
+        size = (_corner(key, maximum, "max_coords") - corner) // unit + 1
+        shape = key._sites.batch_size, *size[0].tolist()
+    indices, shape = _indices(key, corner, contract, shape)
+    coo = torch.sparse_coo_tensor(
+        indices, features, (*shape, features.shape[1]), check_invariants=False
+    )
+    return coo, (corner // unit).int(), torch.tensor(key._stride, dtype=torch.int32)

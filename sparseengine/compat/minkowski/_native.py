@@ -1,0 +1,123 @@
+"""Passes tensors and weights between this layer and the native API."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from ... import nn
+from ..._arguments import describe
+from ...field import TensorField as NativeField
+from ...kernel_shape import KernelShape
+from ...tensor import SparseTensor as NativeTensor
+from .._shared import detached_copy
+from ._convolution import MinkowskiChannelwiseConvolution, MinkowskiConvolutionBase
+from ._enums import RegionType, SparseTensorQuantizationMode
+from ._manager import CoordinateManager
+from ._points import Points
+from ._rows import Tensor, check_rows
+from ._tensors import field_on, sparse_on
+
+
+def to_native(x: Tensor) -> Any:
+    """The native tensor or field with the same features, sites and cached maps; nothing is copied.
+
+    >>> from sparseengine.compat import minkowski as ME
+    >>> x = ME.SparseTensor(torch.ones(1, 2), torch.tensor([[0, 4]]))
+    >>> to_native(x).features is x.F
+    True
+    """
+    rows, features = check_rows(x, "to_native")._key._sites, x._rows()
+    if isinstance(rows, Points):
+        return rows.field.with_features(features)
+    if rows.stride != x._key._stride and any(x._key._stride):
+        raise ValueError(f"the coordinates are not multiples of tensor_stride {x.tensor_stride}")
+    return NativeTensor._on(rows, features)
+
+
+def from_native(x: NativeTensor | NativeField, like: Tensor | None = None) -> Any:
+    """The reverse of `to_native`, again without a copy.
+
+    The result joins the coordinate manager of `like`, or gets a new one. Either way, a transposed
+    layer can return to the finer sites that `x` came from.
+    """
+    if not isinstance(x, NativeTensor | NativeField):
+        raise TypeError(
+            f"from_native takes a native SparseTensor or TensorField, got {describe(x)}"
+        )
+    manager = CoordinateManager(x.ndim) if like is None else check_rows(like, "like=")._manager
+    if x.ndim != manager.D:
+        raise ValueError(f"got a {x.ndim}D tensor, like a {manager.D}D one")
+    if isinstance(x, NativeField):
+        known = None if like is None else like._key._sites
+        if like is not None and isinstance(known, Points) and known.field._views is x._views:
+            return like._like(x.features)
+        points = Points(x.with_features(x.features.detach().new_empty(len(x), 0)))
+        key = manager._register_points((1,) * x.ndim, points)
+        return field_on(key, manager, x.features, SparseTensorQuantizationMode.UNWEIGHTED_AVERAGE)
+    if like is not None and like._key._sites == x.key:
+        return like._like(x.features)
+    for key in manager._keys_at(x.stride):
+        if key._sites == x.key:
+            return sparse_on(key, manager, x.features)
+    key, finer = manager._register(x.stride, x.key), x.key
+    while (finer := finer.parent) is not None:  # type: ignore[assignment]
+        key._family.sets.setdefault(finer.stride, finer)
+    return sparse_on(key, manager, x.features)
+
+
+def _check_layer(layer: object) -> Any:
+    if not isinstance(layer, MinkowskiConvolutionBase | MinkowskiChannelwiseConvolution):
+        raise TypeError(f"expected a Minkowski convolution layer, got {describe(layer)}")
+    return layer
+
+
+def _native_order(layer: Any) -> np.ndarray:
+    """The layer's offsets by rising coordinate, last axis fastest."""
+    return np.lexsort(layer.kernel_generator._shape()._array.T[::-1])
+
+
+def native_weight(layer: torch.nn.Module) -> torch.Tensor:
+    """A convolution's `kernel` as the native weight: [volume, in / groups, out], last axis fastest.
+
+    >>> from sparseengine.compat import minkowski as ME
+    >>> native_weight(ME.MinkowskiConvolution(4, 8, 1, dimension=3)).shape
+    torch.Size([1, 4, 8])
+    """
+    source = _check_layer(layer)
+    volume = source.kernel_generator.kernel_volume
+    return source.kernel.reshape(volume, -1, source.out_channels)[_native_order(source).tolist()]
+
+
+def native_layer(layer: torch.nn.Module) -> torch.nn.Module:
+    """An `nn.Conv` or `nn.ConvTranspose` that computes the same, with copies of the parameters."""
+    source = _check_layer(layer)
+    kernel, transposed = source.kernel_generator, getattr(source, "is_transpose", False)
+    offsets = kernel._shape()._array[_native_order(source)]
+    expands = kernel.expand_coordinates and not getattr(source, "use_mm", False)
+    if expands and not transposed and set(map(tuple, offsets)) != set(map(tuple, -offsets)):
+        raise ValueError(
+            "with expand_coordinates and a kernel that is not symmetric, no native rule makes the "
+            "same sites; use native_weight, and give the layer CoordinateManager.expand's sites"
+        )
+    # A native kernel as wide as its stride is not centred.
+    sizes = zip(kernel.kernel_size, kernel.kernel_stride, strict=True)
+    is_cube = kernel.region_type == RegionType.HYPER_CUBE and not any(
+        size == stride and size > 1 and size % 2 for size, stride in sizes
+    )
+    weight = native_weight(source)
+    native = (nn.ConvTranspose if transposed else nn.Conv)(
+        source.in_channels,
+        source.out_channels,
+        tuple(kernel.kernel_size) if is_cube else KernelShape(offsets),
+        tuple(kernel.kernel_stride),
+        dilation=tuple(kernel.kernel_dilation),
+        groups=source.in_channels // weight.shape[1],
+        bias=source.bias is not None,
+        sites="generative" if expands else None,
+        device=weight.device,
+        dtype=weight.dtype,
+    )
+    return detached_copy(native, weight, source.bias)

@@ -1,0 +1,218 @@
+"""MinkowskiEngine's rules for naming coordinate sets and for choosing a layer's output sites."""
+
+from __future__ import annotations
+
+import itertools
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from ..._backends.maps import RowMap
+from ..._frame import Cells, Frame
+from ...key import CoordinateKey
+from ...manager import CoordinateManager, scaled
+from .._shared import unite
+from ._common import axis_values, site_rows
+from ._key import CoordinateMapKey, Family, bound_key, check_key
+from ._maps import kernel_step
+from ._points import Points
+from .MinkowskiKernelGenerator import KernelGenerator
+
+Insertion = tuple[CoordinateMapKey, torch.Tensor | None, torch.Tensor | None]
+
+_serial_numbers = itertools.count()
+
+
+def _grid_of(rows: torch.Tensor, stride: Cells) -> Cells:
+    """The stride, if the rows lie on its grid; else the finest grid."""
+    finest = (1,) * len(stride)
+    if stride == finest or 0 in stride or bool((rows[:, 1:] % rows.new_tensor(stride)).any()):
+        return finest
+    return stride
+
+
+class Registry:
+    """Keeps the unnamed sets and those that the user named. The rest go with their last key."""
+
+    def __init__(self, D: int) -> None:
+        self.D = D
+        self._native = CoordinateManager()
+        self._kept = {"": Family("")}
+        self._passing: weakref.WeakValueDictionary[str, Family] = weakref.WeakValueDictionary()
+        self._first_field: CoordinateMapKey | None = None
+        self._fields: weakref.WeakValueDictionary[str, CoordinateMapKey]
+        self._fields = weakref.WeakValueDictionary()
+
+    def _fresh_family(self, prefix: str) -> Family:
+        while (name := f"{prefix}-{next(_serial_numbers)}") in self._passing:
+            pass  # An unpickled manager has names from another process.
+        family = self._passing[name] = Family(name)
+        return family
+
+    def _family(self, name: str) -> Family:
+        return self._passing.get(name) or self._kept.setdefault(name, Family(name))
+
+    def _register(self, stride: Cells, sites: CoordinateKey, name: str = "") -> CoordinateMapKey:
+        """Under `name`, or under a fresh one if that is taken at this stride."""
+        family = self._family(name)
+        if stride in family.sets:
+            family = self._fresh_family(name or "map")
+        return family.add(stride, sites)
+
+    def _register_points(self, stride: Cells, points: Points, name: str = "") -> CoordinateMapKey:
+        if name in self._fields:
+            name = f"{name or 'field'}-{next(_serial_numbers)}"
+        key = self._fields[name] = bound_key(stride, Family(name), points)
+        self._first_field = self._first_field or key
+        return key
+
+    def _keys_at(self, stride: Cells) -> list[CoordinateMapKey]:
+        families = [*self._kept.values(), *self._passing.values()]
+        return [family.key(stride) for family in families if stride in family.sets]
+
+    def _bound(self, key: Any) -> CoordinateMapKey:
+        """The key of a set of sites, from a key or a tensor stride."""
+        if not isinstance(key, CoordinateMapKey):
+            found = self._keys_at(axis_values(key, self.D, "a key or tensor stride", 0))
+        elif isinstance(key._sites, CoordinateKey):
+            return key
+        elif key._sites is not None:
+            raise TypeError("expected the key of a SparseTensor, got that of a TensorField")
+        else:
+            name = key.get_key()[1]
+            found = [known for known in self._keys_at(key._stride) if known._name == name]
+        if not found:
+            raise ValueError(f"the coordinate manager has no sites for {key}")
+        return found[0]
+
+    def _bound_points(self, key: Any) -> CoordinateMapKey:
+        if isinstance(check_key(key, "the key of a field")._sites, Points):
+            return key
+        found = self._fields.get(key.get_key()[1]) if key._sites is None else None
+        if found is None:
+            raise ValueError(f"the coordinate manager has no field for {key}")
+        return found
+
+    def _bound_rows(self, key: CoordinateMapKey) -> CoordinateMapKey:
+        """For operations that take sites and points alike."""
+        return key if isinstance(check_key(key, "the key")._sites, Points) else self._bound(key)
+
+    def _insert(
+        self, coordinates: Any, stride: Cells, name: str = "", batch_size: int = -1
+    ) -> Insertion:
+        rows = site_rows(coordinates)
+        if rows.shape[1] != 1 + self.D:
+            raise ValueError(f"got {rows.shape[1] - 1}D coordinates for a manager of D={self.D}")
+        frame = Frame(_grid_of(rows, stride), batch_size)
+        sites, first, inverse = self._native._insert(rows, frame)
+        return self._register(stride, sites, name), first, inverse
+
+    def _voxels(self, points: Points, stride: Cells, name: str = "") -> Insertion:
+        """The cells that hold a field's points, in order of first occurrence."""
+        if name or stride not in points.voxels:
+            field = points.field
+            cells = site_rows(torch.cat([field.points[:, :1].detach(), field.points], 1))
+            cells[:, 0] = field._batch
+            if max(stride) > 1:
+                cells -= cells % cells.new_tensor((1, *stride))
+            made = self._insert(cells, stride, name, field.batch_size)
+            points.voxels.setdefault(stride, made)
+            return made
+        return points.voxels[stride]
+
+    def _strided(self, key: CoordinateMapKey, stride: Cells, name: str = "") -> CoordinateMapKey:
+        """The set of the same name at the coarser stride, made by flooring if there is none."""
+        coarser = scaled(key._stride, stride)
+        if coarser == key._stride and not name:
+            return key
+        family = self._family(name) if name else key._family
+        if coarser in family.sets:
+            return family.key(coarser)
+        return family.add(coarser, self._native._floor(key._sites, coarser))
+
+    def _origin(self, batch_size: int, device: torch.device) -> CoordinateMapKey:
+        """One site per batch item, empty items included, so that row b belongs to item b."""
+        stride, unnamed = (0,) * self.D, self._kept[""]
+        known = unnamed.sets.get(stride)
+        family = unnamed
+        if known is not None and (len(known), known.device) != (batch_size, device):
+            family = self._family(f"origin-{batch_size}-{device}")
+        if stride in family.sets:
+            return family.key(stride)
+        rows = torch.zeros(batch_size, 1 + self.D, dtype=torch.int32, device=device)
+        rows[:, 0] = torch.arange(batch_size, device=device)
+        return family.add(stride, self._native._insert(rows, Frame((1,) * self.D, batch_size))[0])
+
+    def _pruned(self, key: CoordinateMapKey, mask: torch.Tensor) -> tuple[CoordinateMapKey, RowMap]:
+        if isinstance(mask, torch.Tensor):
+            mask = mask.to(key._sites.device, torch.bool if mask.dtype == torch.uint8 else None)
+            # `scores.squeeze() > 0` has no axis left when there is one row.
+            mask = mask.flatten() if mask.shape in ((), (len(key._sites), 1)) else mask
+        sites, rows = self._native._select(key._sites, mask)
+        return self._fresh_family("pruned").add(key._stride, sites), rows
+
+    def _united(self, keys: Sequence[CoordinateMapKey]) -> tuple[CoordinateMapKey, list[RowMap]]:
+        """The union has the first one's tensor stride."""
+        sets = [key._sites for key in keys]
+        if len({(sites.stride, sites.ndim) for sites in sets}) > 1 and all(
+            sites.ndim == self.D for sites in sets
+        ):
+            lists = [sites._coordinates for sites in sets]
+            grid = _grid_of(torch.cat(lists), keys[0]._stride)
+            sites, maps = unite(sets[0], lists, Frame(grid, max(s.batch_size for s in sets)))
+        else:
+            sites, maps = self._native._unite(sets)
+        return self._fresh_family("merge").add(keys[0]._stride, sites), maps
+
+    def _output(
+        self,
+        key: CoordinateMapKey,
+        kernel: KernelGenerator,
+        transposed: bool,
+        expand: bool,
+        given: Any = None,
+    ) -> CoordinateMapKey:
+        """A layer's output sites. `given` is None, a key (perhaps blank) or coordinates."""
+        if len(key._stride) != kernel.dimension:
+            raise ValueError(
+                f"a layer of dimension={kernel.dimension} got a {len(key._stride)}D tensor"
+            )
+        if isinstance(given, CoordinateMapKey):
+            if given.is_key_set():
+                return self._bound(given)
+            given = None
+        step = tuple(kernel.kernel_stride)
+        if given is None and not (transposed or expand):
+            return self._strided(key, step)
+        stride = _refined(key._stride, step) if transposed else scaled(key._stride, step)
+        if given is not None:
+            return self._insert(site_rows(given).to(key._sites.device), stride)[0]
+        unnamed = self._kept[""]
+        if not expand and stride in unnamed.sets:
+            return unnamed.key(stride)
+        offsets = kernel._shape()._encode(
+            kernel_step(stride if transposed else key._stride, kernel)
+        )
+        off_grid = transposed and key._sites.stride != key._stride
+        grid = (1,) * self.D if off_grid else stride
+        return self._register(stride, self._native._expand(key._sites, offsets, grid, None))
+
+    def __getstate__(self) -> dict[str, Any]:
+        # The first field is left out: it holds its points, which may be part of a graph.
+        return {**vars(self), "_passing": dict(self._passing), "_fields": {}, "_first_field": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._passing = weakref.WeakValueDictionary(state["_passing"])
+        self._fields = weakref.WeakValueDictionary()
+
+
+def _refined(stride: Cells, step: Cells) -> Cells:
+    if any(have % by for have, by in zip(stride, step, strict=True)):
+        raise ValueError(
+            f"a transposed layer of stride {list(step)} cannot refine a tensor of tensor_stride "
+            f"{list(stride)}; give the input a tensor_stride that it divides"
+        )
+    return tuple([have // by for have, by in zip(stride, step, strict=True)])

@@ -1,0 +1,98 @@
+"""Reductions over explicit lists of (output row, input row)."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import torch
+
+from ..._arguments import INDEX_DTYPES, MAX_ROWS, as_tensor, check_device, describe, integer, matrix
+from ..._backends.maps import RowMap
+from ...functional._reduce import reduce_rows
+
+
+def _index(value: object, name: str, limit: int, mat: torch.Tensor) -> torch.Tensor:
+    index = as_tensor(value, name)
+    if index.ndim != 1 or index.dtype not in INDEX_DTYPES:
+        raise TypeError(f"{name} must be a vector of integers, got {describe(index)}")
+    check_device(index, name, mat.device, "the matrix is")
+    low, high = torch.stack(index.aminmax()).tolist() if len(index) else (0, -1)
+    if low < 0 or high >= limit:
+        raise ValueError(f"{name} must be from 0 to {limit - 1}, got {low if low < 0 else high}")
+    return index.to(torch.int32, copy=True).contiguous()
+
+
+def _entries(rows: object, cols: object, size: Sequence[int], mat: torch.Tensor) -> RowMap:
+    height, width = (integer(n, "size", 0, MAX_ROWS) for n in size)
+    if len(matrix(mat, "the matrix")) != width:
+        raise ValueError(f"a [{height}, {width}] matrix cannot multiply one of {len(mat)} rows")
+    targets, sources = _index(rows, "rows", height, mat), _index(cols, "cols", width, mat)
+    if len(targets) != len(sources):
+        raise ValueError(f"got {len(targets)} rows and {len(sources)} cols")
+    return RowMap(sources, targets, width, height)
+
+
+def spmm(
+    rows: torch.Tensor,
+    cols: torch.Tensor,
+    vals: torch.Tensor,
+    size: Sequence[int],
+    mat: torch.Tensor,
+    is_sorted: bool = False,
+    cuda_spmm_alg: int = 1,
+) -> torch.Tensor:
+    """The product of the `size` matrix that has `vals` at (rows, cols) with `mat`, [size[1], C].
+
+    >>> index = torch.tensor([0, 0]), torch.tensor([0, 1])
+    >>> spmm(*index, torch.tensor([2.0, 3.0]), (1, 2), torch.ones(2, 1)).tolist()
+    [[5.0]]
+    """
+    entries = _entries(rows, cols, size, mat)
+    if as_tensor(vals, "vals").shape != (entries.pairs,):
+        raise ValueError(f"vals must be [{entries.pairs}], got {describe(vals)}")
+    check_device(vals, "vals", mat.device, "the matrix is")
+    return reduce_rows(mat, entries, "sum", vals[:, None])
+
+
+class MinkowskiSPMMFunction:
+    """`apply` is `spmm`."""
+
+    @staticmethod
+    def apply(
+        rows: torch.Tensor,
+        cols: torch.Tensor,
+        vals: torch.Tensor,
+        size: Sequence[int],
+        mat: torch.Tensor,
+        cuda_spmm_alg: int = 1,
+    ) -> torch.Tensor:
+        return spmm(rows, cols, vals, size, mat)
+
+
+class MinkowskiSPMMAverageFunction:
+    """`apply` gives each output row the mean of the rows of `mat` listed for it."""
+
+    @staticmethod
+    def apply(
+        rows: torch.Tensor,
+        cols: torch.Tensor,
+        size: Sequence[int],
+        mat: torch.Tensor,
+        cuda_spmm_alg: int = 1,
+    ) -> torch.Tensor:
+        return reduce_rows(mat, _entries(rows, cols, size, mat), "mean")
+
+
+class MinkowskiDirectMaxPoolingFunction:
+    """`apply` gives each output row the maximum of the input rows listed for it."""
+
+    @staticmethod
+    def apply(
+        in_map: torch.Tensor,
+        out_map: torch.Tensor,
+        in_feat: torch.Tensor,
+        out_nrows: int,
+        is_sorted: bool = False,
+    ) -> torch.Tensor:
+        entries = _entries(out_map, in_map, (out_nrows, len(in_feat)), in_feat)
+        return reduce_rows(in_feat, entries, "max")
