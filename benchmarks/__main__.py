@@ -121,7 +121,8 @@ def main() -> None:
     except (OSError, ValueError) as error:
         parser.error(str(error))
 
-    title = f"{len(voxels):,} voxels, float32, {torch.get_num_threads()} threads, {native.host.instruction_set()}"
+    machine = f"{torch.get_num_threads()} threads, {native.host.instruction_set()}"
+    title = f"{len(voxels):,} voxels, float32, {machine}"
     print(f"{args.scan or 'A made-up sweep'}: {title}")
     for part in args.parts:
         print()
