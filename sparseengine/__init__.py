@@ -18,7 +18,7 @@ from .manager import CoordinateManager
 from .tensor import SparseTensor
 
 if _typing.TYPE_CHECKING:
-    from . import compat, io, models, ops
+    from . import compat, io, models, ops, tiling
 
 __all__ = [
     "CoordinateKey",
@@ -38,9 +38,10 @@ __all__ = [
     "models",
     "nn",
     "ops",
+    "tiling",
 ]
 
-_LOADED_AT_FIRST_USE = ("compat", "io", "models", "ops")
+_LOADED_AT_FIRST_USE = ("compat", "io", "models", "ops", "tiling")
 
 
 def __getattr__(name: str) -> _types.ModuleType:

@@ -96,7 +96,7 @@ class PointCloud:
             checked[name] = array
         return checked
 
-    def with_attributes(self, **attributes: Any) -> PointCloud:
+    def with_attributes(self, /, **attributes: Any) -> PointCloud:
         """The same points, with these attributes added or replaced."""
         result = copy.copy(self)
         result.attributes = self.attributes | self._checked(attributes)
@@ -149,11 +149,12 @@ def from_columns(columns: Iterable[tuple[str, np.ndarray]]) -> PointCloud:
 
 
 def concatenate(clouds: Sequence[PointCloud]) -> PointCloud:
-    """Join clouds with the same attributes; the first gives the header."""
+    """Join clouds, with the attributes that all of them have; the first gives the header."""
     result = copy.copy(clouds[0])
     if len(clouds) > 1:
         result.xyz = np.concatenate([cloud.xyz for cloud in clouds])
+        shared = [n for n in result.attributes if all(n in cloud.attributes for cloud in clouds)]
         result.attributes = {
-            name: np.concatenate([cloud[name] for cloud in clouds]) for name in result.attributes
+            name: np.concatenate([cloud[name] for cloud in clouds]) for name in shared
         }
     return result

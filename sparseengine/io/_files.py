@@ -13,7 +13,7 @@ from . import _arrays, _las, _pcd, _ply, _text
 from ._atomic import PathLike, atomic_write, refuse_input
 from ._cloud import PointCloud, concatenate
 
-__all__ = ["find_files", "read_chunks", "read_points", "write_points"]
+__all__ = ["find_files", "read_chunks", "read_points", "writable_suffix", "write_points"]
 
 _LAS = (".las", ".laz")
 _NAMED = {".ply": _ply.read_ply, ".pcd": _pcd.read_pcd}
@@ -151,6 +151,13 @@ def _checked_chunks(points: Iterable[PointCloud], path: Path) -> Iterator[PointC
         raise ValueError("there is no chunk to write")
 
 
+def writable_suffix(path: Path) -> str:
+    suffix = path.suffix.lower()
+    if suffix not in _ENCODINGS:
+        raise ValueError(f"{path}: cannot write {suffix!r}; the formats are {' '.join(_ENCODINGS)}")
+    return suffix
+
+
 def write_points(
     path: PathLike, points: PointCloud | Iterable[PointCloud], *, encoding: str = "binary"
 ) -> None:
@@ -168,9 +175,7 @@ def write_points(
     [7]
     """
     path = Path(path)
-    suffix = path.suffix.lower()
-    if suffix not in _ENCODINGS:
-        raise ValueError(f"{path}: cannot write {suffix!r}; the formats are {' '.join(_ENCODINGS)}")
+    suffix = writable_suffix(path)
     if encoding not in _ENCODINGS[suffix]:
         raise ValueError(f"{path}: encoding must be one of {_ENCODINGS[suffix]}, got {encoding!r}")
     chunks = _checked_chunks([points] if isinstance(points, PointCloud) else points, path)
