@@ -18,7 +18,7 @@ from .manager import CoordinateManager
 from .tensor import SparseTensor
 
 if _typing.TYPE_CHECKING:
-    from . import compat, io, models, ops, tiling
+    from . import compat, deploy, io, models, ops, tiling
 
 __all__ = [
     "CoordinateKey",
@@ -32,6 +32,7 @@ __all__ = [
     "cat",
     "collate",
     "compat",
+    "deploy",
     "functional",
     "fuse",
     "io",
@@ -41,7 +42,7 @@ __all__ = [
     "tiling",
 ]
 
-_LOADED_AT_FIRST_USE = ("compat", "io", "models", "ops", "tiling")
+_LOADED_AT_FIRST_USE = ("compat", "deploy", "io", "models", "ops", "tiling")
 
 
 def __getattr__(name: str) -> _types.ModuleType:

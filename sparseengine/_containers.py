@@ -1,4 +1,4 @@
-"""Shows torch's wrappers, such as DDP, the features inside sparse tensors and fields."""
+"""Shows torch's wrappers, such as DDP and export, the tensors inside our objects."""
 
 from __future__ import annotations
 
@@ -8,7 +8,9 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
+from ._traced.pairs import Pairs
 from .field import TensorField
+from .kernel_map import KernelMap
 from .key import CoordinateKey
 from .tensor import SparseTensor
 
@@ -43,3 +45,15 @@ def _register(cls: type, context: Any, rebuild: Any) -> None:
 
 _register(SparseTensor, lambda x: x.key, _sparse)
 _register(TensorField, lambda x: x, _field)
+pytree.register_pytree_node(
+    KernelMap,
+    lambda kernel_map: (list(kernel_map._pairs), None),
+    lambda leaves, _: KernelMap._of(Pairs(*leaves)),
+    serialized_type_name="sparseengine.KernelMap",
+    flatten_with_keys_fn=lambda kernel_map: (
+        [(pytree.SequenceKey(place), leaf) for place, leaf in enumerate(kernel_map._pairs)],
+        None,
+    ),
+)
+# torch.export stores a program's example inputs. A loaded map is checked before it is used.
+torch.serialization.add_safe_globals([KernelMap])

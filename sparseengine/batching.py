@@ -11,6 +11,7 @@ import torch
 
 from ._arguments import as_tensor
 from ._frame import Frame, check_same_grid, hull
+from ._traced.breaks import untraced
 from .field import TensorField
 from .functional._union import check_same_channels
 from .manager import CoordinateManager
@@ -60,6 +61,7 @@ def _join_fields(samples: Sequence[TensorField]) -> TensorField:
     )
 
 
+@untraced
 def collate(samples: Sequence[Any]) -> Any:
     """A `collate_fn` for samples with fields or sparse tensors, also in tuples, lists and dicts.
 

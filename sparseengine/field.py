@@ -25,6 +25,7 @@ from ._backends.maps import RowMap, cached
 from ._frame import BoundsLike
 from ._rows import FeatureRows
 from ._stored import load_state, save_state
+from ._traced.breaks import untraced
 from .functional._union import features_on
 from .key import CoordinateKey
 from .manager import CoordinateManager
@@ -86,7 +87,9 @@ class TensorField(FeatureRows):
     """
 
     __slots__ = ("_batch", "_batch_size", "_points", "_views")
+    _live = True
 
+    @untraced
     def __init__(
         self,
         features: torch.Tensor,
@@ -120,7 +123,9 @@ class TensorField(FeatureRows):
 
     def with_features(self, features: torch.Tensor) -> TensorField:
         """The same points with other features, [N, any channels]."""
-        return self._moved(row_features(features, len(self), self._points.device, "points"))
+        return self._moved(
+            row_features(features, self._points.shape[0], self._points.device, "points")
+        )
 
     def voxelize(
         self,

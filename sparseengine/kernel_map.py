@@ -5,8 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 import torch
+from torch.compiler import is_compiling
 
-from ._backends.maps import OffsetMap
+from ._arguments import as_tensor
+from ._backends.maps import OffsetMap, RowMap
+from ._stored import load_state, save_state
+from ._traced.pairs import Pairs, offset_map_of, pairs_of
 
 __all__ = ["KernelMap"]
 
@@ -15,55 +19,75 @@ class KernelMap:
     """The pairs (input row, output row) with input site = output site + offset, for each offset.
 
     Get one from `CoordinateManager.kernel_map`, and apply it with `functional.gather_gemm` or
-    `functional.gather_reduce`. Its views are built at first use and handed out as copies.
+    `functional.gather_reduce`. It may be an argument of a compiled or exported function. Its views
+    are handed out as copies.
     """
 
-    __slots__ = ("_offsets",)
+    __slots__ = ("_map", "_pairs")
 
     def __init__(self, offsets: OffsetMap) -> None:
         if not isinstance(offsets, OffsetMap):
             raise TypeError("kernel maps come from CoordinateManager.kernel_map")
-        self._offsets = offsets
+        self._map: OffsetMap | None = offsets
+        self._pairs = pairs_of(offsets)  # Now, because a tracer can only read what is there.
+
+    @staticmethod
+    def _of(pairs: Pairs) -> KernelMap:
+        result = object.__new__(KernelMap)
+        result._map, result._pairs = None, pairs
+        return result
+
+    @property
+    def _offsets(self) -> OffsetMap:
+        return offset_map_of(self._pairs) if self._map is None else self._map
 
     @property
     def volume(self) -> int:
-        return self._offsets.volume
+        return self._pairs.volume
 
     @property
     def input_rows(self) -> int:
-        return self._offsets.input.rows
+        return self._pairs.input_order.shape[0]
 
     @property
     def output_rows(self) -> int:
-        return self._offsets.output.rows
+        return self._pairs.output_order.shape[0]
 
     @property
     def device(self) -> torch.device:
-        return self._offsets.device
+        return self._pairs.inputs.device
 
     def reverse(self) -> KernelMap:
         """The same pairs in the same order, from the outputs to the inputs."""
-        return KernelMap(self._offsets.reverse())
+        result = KernelMap._of(self._pairs.reverse())
+        if not is_compiling():
+            result._map = self._offsets.reverse()
+        return result
 
     def pairs(self) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
         """int64 (inputs, outputs, starts); offset k has pairs starts[k] to starts[k + 1]."""
-        rows, starts = self._offsets.row_map(), self._offsets.ranked_pairs().starts
+        rows, count = self._row_map(), self._pairs.inputs.shape[0]
         assert rows.sources is not None and rows.targets is not None
-        count = self._pair_count()
-        return rows.sources[:count].long(), rows.targets[:count].long(), starts.clone()
+        return rows.sources[:count].long(), rows.targets[:count].long(), self._pairs.starts.clone()
 
     def table(self) -> torch.Tensor:
         """int64 [output_rows, volume]: the input row at each offset, or -1."""
-        return self._offsets.table().T.to(torch.int64, memory_format=torch.contiguous_format)
+        table = (self._pairs if is_compiling() else self._offsets).table()
+        return table.T.to(torch.int64, memory_format=torch.contiguous_format)
 
-    def _pair_count(self) -> int:
-        return self._offsets.view("count", lambda: int(self._offsets.ranked_pairs().starts[-1]))
+    def _row_map(self) -> RowMap:
+        return (self._pairs if is_compiling() else self._offsets).row_map()
 
     def __deepcopy__(self, memo: dict[int, Any]) -> KernelMap:
         return self
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        raise TypeError("a KernelMap cannot be pickled; store its keys and build it again")
+    def __getstate__(self) -> dict[str, Any]:
+        # Sending a tensor to another process moves its storage, so the map's own must stay behind.
+        return save_state(**{name: part.clone() for name, part in self._pairs._asdict().items()})
+
+    def __setstate__(self, state: object) -> None:
+        parts = load_state(state, "KernelMap", *Pairs._fields)
+        self._map, self._pairs = None, Pairs(*(as_tensor(part, "a stored map") for part in parts))
 
     def __repr__(self) -> str:
         return f"KernelMap(volume={self.volume}, {self.input_rows} -> {self.output_rows} rows)"

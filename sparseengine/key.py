@@ -11,6 +11,7 @@ import torch
 from ._backends.maps import RowMap, Side, cached
 from ._frame import Bounds, Frame
 from ._stored import load_state, save_state
+from ._traced.breaks import untraced, untraced_if_live
 
 if TYPE_CHECKING:
     from . import _C
@@ -62,6 +63,7 @@ class CoordinateKey:
     """
 
     __slots__ = ("__weakref__", "_native", "_state")
+    _live = True  # False for the stand-ins of a MapPlan.
 
     def __init__(self) -> None:
         raise TypeError("keys come from CoordinateManager.insert or SparseTensor.key")
@@ -71,6 +73,7 @@ class CoordinateKey:
         state.key = weakref.ref(self)
 
     @property
+    @untraced
     def coordinates(self) -> torch.Tensor:
         """int32 [rows, 1 + D], batch index first. A copy: writing to it does not move the sites."""
         return self._coordinates.clone()
@@ -112,6 +115,7 @@ class CoordinateKey:
         return self._state.manager
 
     @property
+    @untraced
     def parent(self) -> CoordinateKey | None:
         """The nearest finer set that this one comes from."""
         native = self._native.parent()
@@ -120,13 +124,20 @@ class CoordinateKey:
     def to(self, device: torch.device | str | int) -> CoordinateKey:
         """The same sites, with their ancestors, on another device."""
         target = torch.empty(0, device=device).device
-        if target == self.device:
-            return self
+        return self if target == self.device else self._moved(target)
+
+    @untraced
+    def _moved(self, target: torch.device) -> CoordinateKey:
         parent = self.parent
         moved_parent = None if parent is None else parent.to(target)
         return self.manager._insert(self._coordinates.to(target), self._frame, False, moved_parent)[
             0
         ]
+
+    @property
+    def _rows(self) -> int:
+        """As `len`, which would tie an exported graph to one row count."""
+        return self._state.side.rows
 
     @property
     def _frame(self) -> Frame:
@@ -151,6 +162,7 @@ class CoordinateKey:
     def __bool__(self) -> bool:
         return True
 
+    @untraced_if_live
     def __eq__(self, other: object) -> bool:
         return isinstance(other, CoordinateKey) and self._state is other._state
 

@@ -22,6 +22,7 @@ from ._backends.maps import RowMap
 from ._frame import Bounds, BoundsLike, parse_frame
 from ._rows import FeatureRows
 from ._stored import load_state, save_state
+from ._traced.breaks import untraced, untraced_if_live
 from .functional._cropping import slice_cells
 from .functional._dense import dense_rows, dense_window, grid_key
 from .functional._operands import check_sparse
@@ -34,6 +35,17 @@ if TYPE_CHECKING:
     from .field import TensorField
 
 __all__ = ["SparseTensor"]
+
+
+@untraced
+def _inserted(
+    features: torch.Tensor, coordinates: object, grid: Sequence[Any], reduce: str, manager: object
+) -> tuple[CoordinateKey, torch.Tensor]:
+    rows = int32_coordinates(coordinates)
+    features = row_features(features, rows.shape[0], rows.device, "coordinates")
+    frame = parse_frame(rows.shape[1] - 1, *grid)
+    key, first, inverse = manager_or_new(manager)._insert(rows, frame)
+    return key, merge_rows(features, first, inverse, reduce)
 
 
 class SparseTensor(FeatureRows):
@@ -79,15 +91,13 @@ class SparseTensor(FeatureRows):
                     "a key already fixes the stride, batch size, bounds, grid and manager"
                 )
             self._key = coordinates
-            self._features = row_features(features, len(coordinates), coordinates.device, "sites")
+            self._features = row_features(features, coordinates._rows, coordinates.device, "sites")
             return
-        rows = int32_coordinates(coordinates)
-        features = row_features(features, rows.shape[0], rows.device, "coordinates")
-        frame = parse_frame(rows.shape[1] - 1, stride, batch_size, bounds, voxel_size, origin)
-        self._key, first, inverse = manager_or_new(manager)._insert(rows, frame)
-        self._features = merge_rows(features, first, inverse, reduce)
+        grid = stride, batch_size, bounds, voxel_size, origin
+        self._key, self._features = _inserted(features, coordinates, grid, reduce, manager)
 
     @classmethod
+    @untraced
     def from_dense(
         cls,
         dense: torch.Tensor,
@@ -166,6 +176,7 @@ class SparseTensor(FeatureRows):
     def origin(self) -> tuple[float, ...] | None:
         return self._key.origin
 
+    @untraced_if_live
     def centers(self) -> torch.Tensor:
         """float64 [rows, D]: the middle of each row's cell, in the units of the points."""
         corners = self._key._coordinates[:, 1:].double()
@@ -176,9 +187,10 @@ class SparseTensor(FeatureRows):
 
     def with_features(self, features: torch.Tensor) -> SparseTensor:
         """The same sites with other features, [rows, any channels]."""
-        key = self._key
-        return self._on(key, row_features(features, len(key), key.device, "sites"))
+        own = self._features
+        return self._on(self._key, row_features(features, own.shape[0], own.device, "sites"))
 
+    @untraced_if_live
     def unbind(self) -> list[SparseTensor]:
         """One tensor of batch size 1 per batch item, its rows in their order."""
         starts, members = self._items().groups()
@@ -248,6 +260,10 @@ class SparseTensor(FeatureRows):
         result = object.__new__(SparseTensor)
         result._key, result._features = key, features
         return result
+
+    @property
+    def _live(self) -> bool:
+        return self._key._live
 
     def _items(self) -> RowMap:
         return self._key._items()

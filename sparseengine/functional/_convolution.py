@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import torch
 
 from .._arguments import Ints
+from .._traced.breaks import untraced_if_live
 from ..kernel_shape import KernelSize
 from ._gemm import convolve
 from ._operands import check_sparse
@@ -28,6 +29,7 @@ def apply_conv(
     return x._on(key, convolve(x.features, weight, bias, offset_map(x.key, key, layer), groups))
 
 
+@untraced_if_live
 def conv(
     x: SparseTensor,
     weight: torch.Tensor,
@@ -61,6 +63,7 @@ def conv(
     return apply_conv(x, weight, bias, layer, groups, sites)
 
 
+@untraced_if_live
 def conv_transpose(
     x: SparseTensor,
     weight: torch.Tensor,

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from .._arguments import INT32_MAX, INT32_MIN, int32_coordinates, integer
+from .._traced.breaks import untraced_if_live
 from ._dense import cell_bounds, cells_of, dense_window
 from ._operands import check_sparse
 from ._reduce import move_rows
@@ -68,6 +69,7 @@ def _take(x: SparseTensor, ranges: Sequence[_Range]) -> SparseTensor:
     return x._on(key, move_rows(x.features, rows))
 
 
+@untraced_if_live
 def crop(
     x: SparseTensor, begin: Sequence[int | None] | None, size: Sequence[int | None] | None
 ) -> SparseTensor:
@@ -106,6 +108,7 @@ def _entries(x: SparseTensor, values: Any, name: str) -> Sequence[Any]:
     return values
 
 
+@untraced_if_live
 def slice_cells(x: SparseTensor, index: Any) -> SparseTensor:
     """`x[index]`: one start:stop:step per spatial axis, with an optional ellipsis."""
     items = list(index) if isinstance(index, tuple) else [index]

@@ -20,6 +20,7 @@ from .._arguments import (
     per_axis,
 )
 from .._frame import Cells, Frame
+from .._traced.breaks import untraced_if_live
 from ..key import CoordinateKey
 from ..manager import CoordinateManager
 from ._operands import check_sparse
@@ -89,7 +90,7 @@ def _scatter(
 ) -> torch.Tensor:
     """A dense tensor of `shape` with the channels inserted at `channel_axis`."""
     full = [*shape[:channel_axis], features.shape[1], *shape[channel_axis:]]
-    if math.prod(max(size, 1) for size in full) > MAX_DENSE_ELEMENTS:
+    if math.prod([max(size, 1) for size in full]) > MAX_DENSE_ELEMENTS:
         raise ValueError(
             f"a dense tensor of shape {full} is beyond the limit of {MAX_DENSE_ELEMENTS} elements; "
             "crop it first"
@@ -102,6 +103,7 @@ def _scatter(
     return dense
 
 
+@untraced_if_live
 def to_dense(
     x: SparseTensor,
     shape: Sequence[int] | None = None,
@@ -128,6 +130,7 @@ def to_dense(
     )
 
 
+@untraced_if_live
 def to_coo(
     x: SparseTensor, shape: Sequence[int] | None = None, *, begin: Ints | None = None
 ) -> torch.Tensor:
@@ -148,6 +151,7 @@ def to_coo(
     ).coalesce()
 
 
+@untraced_if_live
 def to_bev(
     x: SparseTensor,
     axis: int = -1,

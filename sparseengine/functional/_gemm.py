@@ -9,10 +9,13 @@ from __future__ import annotations
 from typing import Any
 
 import torch
+from torch.compiler import is_compiling
 
 from .._arguments import as_tensor, check_device, check_floating, integer
 from .._backends.dispatch import gemm_backend
 from .._backends.maps import OffsetMap
+from .._traced import gemm as traced
+from .._traced.pairs import Pairs
 from ..kernel_map import KernelMap
 from ._autograd import autocast_dtype
 from ._operands import map_input
@@ -119,19 +122,20 @@ def convolve(
     features: torch.Tensor,
     weight: torch.Tensor,
     bias: torch.Tensor | None,
-    offsets: OffsetMap,
+    offsets: OffsetMap | Pairs,
     groups: int,
 ) -> torch.Tensor:
-    return _GatherGemm.apply(
-        *checked_operands(features, weight, bias, offsets.volume, groups), offsets
-    )
+    operands = checked_operands(features, weight, bias, offsets.volume, groups)
+    if isinstance(offsets, Pairs):
+        return traced.gather_gemm(*operands, None, None, *offsets)
+    return _GatherGemm.apply(*operands, offsets)
 
 
 def convolve_and_activate(
     features: torch.Tensor,
     weight: torch.Tensor,
     bias: torch.Tensor | None,
-    offsets: OffsetMap,
+    offsets: OffsetMap | Pairs,
     groups: int,
     residual: torch.Tensor | None,
     negative_slope: float | None,
@@ -143,7 +147,7 @@ def convolve_and_activate(
         )
     operands = features, weight, bias, residual
     tracked = torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in operands)
-    if tracked or torch.compiler.is_compiling():
+    if tracked:
         out = convolve(features, weight, bias, offsets, groups)
         out = out if residual is None else out + residual.to(out.dtype)
         if negative_slope is None:
@@ -151,6 +155,8 @@ def convolve_and_activate(
         return torch.nn.functional.leaky_relu(out, negative_slope) if negative_slope else out.relu()
     features, weight, bias = checked_operands(features, weight, bias, offsets.volume, groups)
     residual = None if residual is None else residual.to(features.dtype)
+    if isinstance(offsets, Pairs):
+        return traced.gather_gemm(features, weight, bias, residual, negative_slope, *offsets)
     return gemm_backend(features).gather_gemm(
         features, weight, offsets, bias, residual, negative_slope
     )
@@ -172,4 +178,6 @@ def gather_gemm(
     >>> gather_gemm(x.features, torch.ones(3, 1, 1), x.manager.kernel_map(x.key, x.key, 3)).tolist()
     [[2.0], [2.0]]
     """
-    return convolve(map_input(features, kernel_map), weight, bias, kernel_map._offsets, groups)
+    features = map_input(features, kernel_map)
+    offsets = kernel_map._pairs if is_compiling() else kernel_map._offsets
+    return convolve(features, weight, bias, offsets, groups)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, TypeVar
 import torch
 
 from .._arguments import choice, row_features
+from .._traced.breaks import untraced_if_live
 from ._operands import check_batched
 from ._reduce import move_rows, reduce_rows
 
@@ -19,6 +20,7 @@ Batched = TypeVar("Batched", "SparseTensor", "TensorField")
 BROADCAST_MODES = ("add", "multiply", "copy", "concatenate")
 
 
+@untraced_if_live
 def global_pool(x: SparseTensor | TensorField, reduce: str) -> torch.Tensor:
     check_batched(x, "global pooling")
     return reduce_rows(x.features, x._items(), reduce)
@@ -44,6 +46,7 @@ def global_max_pool(x: SparseTensor | TensorField) -> torch.Tensor:
     return global_pool(x, "max")
 
 
+@untraced_if_live
 def broadcast(x: Batched, values: torch.Tensor, mode: str = "add") -> Batched:
     """Combines each row with its batch item's row of `values`, [batch_size, C].
 

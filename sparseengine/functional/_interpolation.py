@@ -10,6 +10,7 @@ from .._arguments import MAX_ROWS, Floats, Ints, check_device, choice, integer
 from .._backends.layout import accumulator
 from .._backends.maps import RowMap
 from .._frame import Frame
+from .._traced.breaks import untraced_if_live
 from ..kernel_shape import KernelShape
 from ..manager import CoordinateManager
 from ._operands import check_field, check_sparse
@@ -41,6 +42,7 @@ def corners_around(
     return rows.flatten(0, 1), weights.view(-1, 1), points.repeat_interleave(len(corners))
 
 
+@untraced_if_live
 def interpolate(
     x: SparseTensor,
     field: TensorField,
@@ -76,6 +78,7 @@ def interpolate(
     )
 
 
+@untraced_if_live
 def splat(
     field: TensorField,
     voxel_size: Floats = 1.0,

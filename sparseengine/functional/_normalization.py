@@ -11,6 +11,8 @@ import torch.distributed as dist
 from .._arguments import as_tensor, check_device, check_floating, integer
 from .._backends.dispatch import row_backend
 from .._backends.maps import RowMap
+from .._traced import norm as traced
+from .._traced.breaks import is_traced, untraced, untraced_if_live
 from ._autograd import first_order_only
 from ._global_pooling import Batched
 from ._operands import Rows, check_batched, features_of, like
@@ -35,14 +37,28 @@ def _at_least_one(count: torch.Tensor | int) -> torch.Tensor | int:
 
 
 def _measure(x: torch.Tensor, items: RowMap | None, pool: Pool | None) -> _Statistics:
-    mean, variance = row_backend(x).moments(x.detach(), items)
-    count = x.shape[0] if items is None else items.counts(x.device)
+    count: torch.Tensor | int
+    if is_traced(x):
+        segments = (None, 1) if items is None else (items.targets, items.target_rows)
+        (mean, variance), count = traced.moments(x, *segments), traced.row_counts(x, *segments)
+    else:
+        mean, variance = row_backend(x).moments(x.detach(), items)
+        count = x.shape[0] if items is None else items.counts(x.device)
     if pool is None:
         return _Statistics(mean, variance, count, items)
     total, pooled_count = pool(torch.stack([mean * count, torch.ones_like(mean) * count]))
     pooled_mean = total / _at_least_one(pooled_count)
     spread = pool((variance + (mean - pooled_mean).square()) * count)
     return _Statistics(pooled_mean, spread / _at_least_one(pooled_count), pooled_count, items, pool)
+
+
+def _affine(
+    statistics: _Statistics, weight: torch.Tensor | None, bias: torch.Tensor | None, eps: float
+) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+    """One over the deviation, and the scale and the shift of a centred input."""
+    mean, inverse = statistics.mean, (statistics.variance + eps).rsqrt_()
+    shift = torch.zeros_like(mean) if bias is None else bias.to(mean.dtype).expand_as(mean)
+    return inverse, inverse if weight is None else inverse * weight, shift
 
 
 class _Normalize(torch.autograd.Function):
@@ -58,9 +74,7 @@ class _Normalize(torch.autograd.Function):
         relu: bool,
     ) -> torch.Tensor:
         mean = statistics.mean
-        inverse = (statistics.variance + eps).rsqrt_()
-        scale = inverse if weight is None else inverse * weight
-        shift = torch.zeros_like(mean) if bias is None else bias.to(mean.dtype).expand_as(mean)
+        inverse, scale, shift = _affine(statistics, weight, bias, eps)
         out = row_backend(x).normalize(x, statistics.items, mean, scale, shift, residual, relu)
         ctx.save_for_backward(x, weight, out if relu else None)
         ctx.statistics, ctx.inverse, ctx.scale = statistics, inverse, scale
@@ -96,6 +110,22 @@ class _Normalize(torch.autograd.Function):
         return *first_order_only("normalization", gradients, (grad, x, weight)), None, None, None
 
 
+def _normalize(
+    x: torch.Tensor,
+    weight: torch.Tensor | None,
+    bias: torch.Tensor | None,
+    residual: torch.Tensor | None,
+    statistics: _Statistics,
+    eps: float,
+    relu: bool,
+) -> torch.Tensor:
+    if not is_traced(x):
+        return _Normalize.apply(x, weight, bias, residual, statistics, eps, relu)
+    _, scale, shift = _affine(statistics, weight, bias, eps)
+    items = None if statistics.items is None else statistics.items.targets
+    return traced.normalize(x, statistics.mean, scale, shift, residual, items, relu)
+
+
 def _check(
     features: torch.Tensor, operation: str, eps: float, **vectors: torch.Tensor | None
 ) -> None:
@@ -122,7 +152,6 @@ def _across(process_group: Any) -> Pool:
     return pool
 
 
-@torch.no_grad()
 def _update(
     running_mean: torch.Tensor, running_var: torch.Tensor, statistics: _Statistics, momentum: float
 ) -> None:
@@ -133,9 +162,32 @@ def _update(
         (running_var, statistics.variance * (count / _at_least_one(count - 1)), 2),
     ):
         step = momentum * (count >= least)
-        running.copy_((running * (1 - step) + value * step)[0])
+        running.copy_((running * (1 - step) + value.detach() * step)[0])
 
 
+def _train(
+    pool: Pool | None,
+    running_mean: torch.Tensor | None,
+    running_var: torch.Tensor | None,
+    momentum: float,
+    x: torch.Tensor,
+    weight: torch.Tensor | None,
+    bias: torch.Tensor | None,
+    residual: torch.Tensor | None,
+    eps: float,
+    relu: bool,
+) -> torch.Tensor:
+    statistics = _measure(x, None, pool)
+    if running_mean is not None and running_var is not None:
+        _update(running_mean, running_var, statistics, momentum)
+    return _normalize(x, weight, bias, residual, statistics, eps, relu)
+
+
+# A traced sum over ranks would have no gradient.
+_train_together = untraced(_train)
+
+
+@untraced_if_live
 def batch_norm(
     x: Rows,
     running_mean: torch.Tensor | None,
@@ -173,20 +225,27 @@ def batch_norm(
         added = features_on(x, residual).to(features.dtype)
         check_same_channels(features, added)
     if training:
-        statistics = _measure(
-            features, None, None if process_group is None else _across(process_group)
+        pool = None if process_group is None else _across(process_group)
+        out = (_train if pool is None else _train_together)(
+            pool,
+            running_mean,
+            running_var,
+            momentum,
+            features,
+            weight,
+            bias,
+            added,
+            eps,
+            bool(relu),
         )
-        if running_mean is not None and running_var is not None:
-            _update(running_mean, running_var, statistics, momentum)
-    elif running_mean is None or running_var is None:
+        return like(x, out)
+    if running_mean is None or running_var is None:
         raise ValueError("batch norm needs running_mean and running_var unless training=True")
-    else:
-        statistics = _Statistics(
-            *torch.stack([running_mean, running_var]).detach().double()[:, None]
-        )
-    return like(x, _Normalize.apply(features, weight, bias, added, statistics, eps, bool(relu)))
+    statistics = _Statistics(*torch.stack([running_mean, running_var]).detach().double()[:, None])
+    return like(x, _normalize(features, weight, bias, added, statistics, eps, bool(relu)))
 
 
+@untraced_if_live
 def instance_norm(
     x: Batched,
     weight: torch.Tensor | None = None,
@@ -202,6 +261,7 @@ def instance_norm(
     return _per_item(x, "instance norm", None, weight, bias, eps)
 
 
+@untraced_if_live
 def group_norm(
     x: Batched,
     num_groups: int,
@@ -237,7 +297,7 @@ def _per_item(
     check_batched(x, operation)
     _check(x.features, operation, eps, weight=weight, bias=bias)
     statistics = _measure(x.features, x._items(), pool)
-    return x.with_features(_Normalize.apply(x.features, weight, bias, None, statistics, eps, False))
+    return x.with_features(_normalize(x.features, weight, bias, None, statistics, eps, False))
 
 
 def layer_norm(

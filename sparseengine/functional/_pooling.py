@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from .._arguments import Ints, choice
+from .._traced.breaks import untraced_if_live
 from ..kernel_shape import KernelShape, KernelSize
 from ._operands import check_sparse
 from ._reduce import REDUCTIONS, reduce_rows
@@ -33,6 +34,7 @@ def apply_pool(x: SparseTensor, layer: Geometry, reduce: str, sites: Sites) -> S
     return x._on(key, reduce_rows(x.features, row_map(x.key, key, layer), reduce))
 
 
+@untraced_if_live
 def _pool(
     x: SparseTensor,
     reduce: str,

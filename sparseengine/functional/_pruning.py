@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import torch
 
 from .._arguments import MAX_ROWS, Ints, as_tensor, check_device, describe, per_axis
+from .._traced.breaks import untraced_if_live
 from ._operands import check_sparse
 from ._reduce import move_rows
 
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from ..tensor import SparseTensor
 
 
+@untraced_if_live
 def prune(x: SparseTensor, mask: torch.Tensor) -> SparseTensor:
     """The rows where the bool [rows] mask is true, in order: they line up with `labels[mask]`.
 
@@ -26,6 +28,7 @@ def prune(x: SparseTensor, mask: torch.Tensor) -> SparseTensor:
     return x._on(key, move_rows(x.features, rows))
 
 
+@untraced_if_live
 def topk_mask(x: SparseTensor, scores: torch.Tensor, k: Ints) -> torch.Tensor:
     """bool [rows]: the `k` highest `scores` ([rows] or [rows, 1]) in each batch item.
 
@@ -58,6 +61,7 @@ def topk_mask(x: SparseTensor, scores: torch.Tensor, k: Ints) -> torch.Tensor:
     return mask
 
 
+@untraced_if_live
 def prune_topk(x: SparseTensor, scores: torch.Tensor, k: Ints) -> SparseTensor:
     """`prune` by `topk_mask`.
 

@@ -10,6 +10,8 @@ from .._arguments import as_tensor, check_device, check_floating, choice
 from .._backends.dispatch import row_backend
 from .._backends.layout import accumulator
 from .._backends.maps import RowMap
+from .._traced import rows as traced
+from .._traced.breaks import is_traced
 from ..kernel_map import KernelMap
 from ._autograd import first_order_only
 from ._operands import map_input
@@ -85,10 +87,12 @@ def reduce_rows(
 ) -> torch.Tensor:
     """Targets without a pair get 0. Weights are [pairs, heads]."""
     check_floating(features, "a reduction")
-    if reduce == "max":
-        return _GatherMax.apply(features, rows)
     if weights is not None:
         weights = weights.to(accumulator(features.dtype))
+    if is_traced(features):
+        return traced.reduce_rows(features, rows, reduce, weights)
+    if reduce == "max":
+        return _GatherMax.apply(features, rows)
     return _GatherSum.apply(features, weights, rows, reduce == "mean")
 
 
@@ -129,14 +133,14 @@ def gather_reduce(
     """
     features = map_input(features, kernel_map)
     choice(reduce, "reduce", REDUCTIONS)
-    rows = kernel_map._offsets.row_map()
+    rows = kernel_map._row_map()
     if weights is None:
         return reduce_rows(features, rows, reduce)
     if reduce == "max":
         raise ValueError("weights apply to 'sum' and 'mean', not to 'max'")
     weights, pairs, channels = (
         as_tensor(weights, "weights"),
-        kernel_map._pair_count(),
+        kernel_map._pairs.inputs.shape[0],
         features.shape[1],
     )
     check_device(weights, "weights", features.device, "the features are")
@@ -151,6 +155,6 @@ def gather_reduce(
             f"weights must be [{pairs}] or [{pairs}, heads], "
             f"with heads dividing {channels} channels; got {list(weights.shape)}"
         )
-    if rows.pairs > pairs:
+    if rows.pairs != pairs:
         table = torch.nn.functional.pad(table, (0, 0, 0, rows.pairs - pairs))
     return reduce_rows(features, rows, reduce, table)

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import functools
 import math
-from typing import TYPE_CHECKING, NamedTuple, Union
+from typing import TYPE_CHECKING, Any, NamedTuple, Union, cast
 
 import numpy as np
 import torch
+from torch.compiler import is_dynamo_compiling
 
 from .._arguments import Ints, choice, describe, int32_coordinates, per_axis
 from .._backends.maps import OffsetMap, RowMap
@@ -17,6 +18,7 @@ from ..key import CoordinateKey
 from ..manager import scaled
 
 if TYPE_CHECKING:
+    from .._traced.pairs import Pairs
     from ..tensor import SparseTensor
 
 GivenSites = Union["SparseTensor", CoordinateKey, torch.Tensor]
@@ -37,6 +39,7 @@ class Geometry(NamedTuple):
     transposed: bool
     slack: Cells  # Of a window: twice the padding, less the kernel's reach and the output padding.
     tiles: bool  # Whether the kernel covers exactly one coarse cell.
+    arguments: tuple[Any, ...] = ()  # Of `_geometry`, by which a MapPlan knows the layer.
 
 
 @functools.lru_cache(1024)
@@ -49,6 +52,7 @@ def _geometry(
     rule: str,
     transposed: bool,
 ) -> Geometry:
+    arguments = size, stride, padding, output_padding, dilation, rule, transposed
     if rule != "window" and any(padding + output_padding):
         raise ValueError(
             f"padding applies only to sites='window', got padding {padding}"
@@ -67,7 +71,9 @@ def _geometry(
     low, high = offsets.min(0), offsets.max(0)
     slack = 2 * np.array(padding) - (high - low) - output_padding
     tiles = len(offsets) == math.prod(stride) and not low.any() and tuple(high + 1) == stride
-    return Geometry(KernelShape(offsets), stride, rule, transposed, tuple(slack.tolist()), tiles)
+    return Geometry(
+        KernelShape(offsets), stride, rule, transposed, tuple(slack.tolist()), tiles, arguments
+    )
 
 
 def geometry(
@@ -84,7 +90,7 @@ def geometry(
     rule = "parent" if transposed else "strided"
     if isinstance(sites, str):
         rule = choice(sites, "sites", _RULES[transposed])
-    return _geometry(
+    arguments = (
         kernel_size_for(kernel_size, ndim),
         per_axis(stride, ndim, "stride"),
         per_axis(padding, ndim, "padding", 0),
@@ -93,6 +99,12 @@ def geometry(
         rule,
         transposed,
     )
+    if is_dynamo_compiling():
+        # Only a MapPlan's keys get this far, and they need no offsets.
+        return Geometry(
+            cast(KernelShape, None), arguments[1], rule, transposed, (), False, arguments
+        )
+    return _geometry(*arguments)
 
 
 def _output_stride(key: CoordinateKey, layer: Geometry) -> Cells:
@@ -161,6 +173,8 @@ def _given(key: CoordinateKey, sites: object, stride: Cells) -> CoordinateKey:
 
 
 def output_key(key: CoordinateKey, layer: Geometry, sites: Sites) -> CoordinateKey:
+    if not key._live:  # A stand-in from sparseengine.deploy answers by itself.
+        return cast(Any, key)._output(layer, sites)
     if key.ndim != len(layer.stride):
         raise ValueError(
             f"a {len(layer.stride)}D layer got a {key.ndim}D tensor; pass ndim={key.ndim}"
@@ -181,7 +195,9 @@ def output_key(key: CoordinateKey, layer: Geometry, sites: Sites) -> CoordinateK
     return _ancestor(key, stride) if layer.transposed else key.manager._floor(key, stride)
 
 
-def offset_map(key: CoordinateKey, output: CoordinateKey, layer: Geometry) -> OffsetMap:
+def offset_map(key: CoordinateKey, output: CoordinateKey, layer: Geometry) -> OffsetMap | Pairs:
+    if not key._live:
+        return cast(Any, key)._pairs(output, layer)
     if layer.transposed:
         # The reverse of the layer it undoes, whose map is then found in the cache.
         return output.manager._offset_map(output, key, layer.shape, output.stride).reverse()
@@ -190,6 +206,8 @@ def offset_map(key: CoordinateKey, output: CoordinateKey, layer: Geometry) -> Of
 
 def row_map(key: CoordinateKey, output: CoordinateKey, layer: Geometry) -> RowMap:
     """For reductions, which need not know the offset of each pair."""
+    if not key._live:
+        return cast(Any, key)._row_map(output, layer)
     if not layer.tiles:
         return offset_map(key, output, layer).row_map()
     if layer.transposed:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from .._frame import check_same_grid
+from .._traced.breaks import untraced_if_live
 from ._operands import Rows, check_sparse, features_of, is_field, is_sparse, like
 from ._reduce import move_rows
 
@@ -25,6 +26,7 @@ def _operands(tensors: Sequence[Any]) -> Sequence[Any]:
     return tensors
 
 
+@untraced_if_live
 def align(*tensors: SparseTensor | Sequence[SparseTensor]) -> list[SparseTensor]:
     """The tensors on one set of sites, the union of theirs, with zeros where they were absent.
 
@@ -51,6 +53,7 @@ def check_same_channels(first: torch.Tensor, second: torch.Tensor, single_ok: bo
         raise ValueError(f"cannot combine features of {a} channels with features of {b} channels")
 
 
+@untraced_if_live
 def union(*tensors: SparseTensor | Sequence[SparseTensor]) -> SparseTensor:
     """The sum of any number of tensors, on every site that any of them has.
 
@@ -65,6 +68,7 @@ def union(*tensors: SparseTensor | Sequence[SparseTensor]) -> SparseTensor:
     return aligned[0].with_features(functools.reduce(torch.add, (x.features for x in aligned)))
 
 
+@untraced_if_live
 def features_on(x: Any, other: Any) -> torch.Tensor:
     """The features of `other` in the row order of `x`, which must have the same sites or points."""
     if is_sparse(x) != is_sparse(other) or is_field(x) != is_field(other):
@@ -88,6 +92,7 @@ def features_on(x: Any, other: Any) -> torch.Tensor:
     return features
 
 
+@untraced_if_live
 def cat(*tensors: Rows | Sequence[Rows]) -> Rows:
     """Joins the channels of tensors that have the same sites, in the first one's row order.
 
@@ -95,6 +100,8 @@ def cat(*tensors: Rows | Sequence[Rows]) -> Rows:
     >>> cat(x, x).features.shape
     torch.Size([1, 4])
     """
-    operands = _operands(tensors)
-    first, others = operands[0], operands[1:]
-    return like(first, torch.cat([features_of(first), *(features_on(first, x) for x in others)], 1))
+    operands: Sequence[Any] = _operands(tensors)
+    first: Any = operands[0]
+    return like(
+        first, torch.cat([features_of(first), *(features_on(first, x) for x in operands[1:])], 1)
+    )

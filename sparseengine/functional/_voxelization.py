@@ -19,6 +19,7 @@ from .._arguments import (
 )
 from .._backends.maps import RowMap, cached
 from .._frame import BoundsLike, Frame, parse_frame
+from .._traced.breaks import untraced_if_live
 from ..key import CoordinateKey
 from ..manager import CoordinateManager, manager_or_new
 from ._operands import check_field, check_sparse
@@ -97,6 +98,7 @@ def field_frame(
     return parse_frame(field.ndim, stride, field.batch_size, bounds, voxel_size, origin)
 
 
+@untraced_if_live
 def voxelize(
     field: TensorField,
     voxel_size: Floats = 1.0,
@@ -141,6 +143,7 @@ def point_map(field: TensorField, key: CoordinateKey) -> RowMap:
     return cached(field._voxels(key), "rows", build)
 
 
+@untraced_if_live
 def voxelize_labels(
     x: SparseTensor,
     field: TensorField,

@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 from .._arguments import MAX_AXES, Ints, integer, per_axis
+from .._traced.breaks import untraced_if_live
 from ..functional._convolution import apply_conv
 from ..functional._operands import check_sparse
 from ..functional._sites import Geometry, GivenSites, geometry
@@ -111,6 +112,7 @@ class _ConvBase(nn.Module):
             self.output_padding,
         )
 
+    @untraced_if_live
     def forward(self, x: SparseTensor, sites: GivenSites | None = None) -> SparseTensor:
         """`sites` (a tensor, a key or coordinates) fixes the output sites; the offsets stay."""
         check_sparse(x, type(self).__name__)

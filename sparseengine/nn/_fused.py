@@ -5,6 +5,7 @@ from __future__ import annotations
 import torch
 from torch import nn
 
+from .._traced.breaks import untraced_if_live
 from ..functional._gemm import convolve_and_activate
 from ..functional._operands import check_sparse
 from ..functional._sites import GivenSites, offset_map, output_key
@@ -24,6 +25,7 @@ class FusedConv(nn.Module):
         check_given(sites)
         return self._run(x, sites, None)
 
+    @untraced_if_live
     def _run(
         self, x: SparseTensor, sites: GivenSites | None, residual: SparseTensor | None
     ) -> SparseTensor:
@@ -33,7 +35,7 @@ class FusedConv(nn.Module):
         key = output_key(x.key, layer, sites)
         added: torch.Tensor | None = None
         if residual is not None:
-            added = features_on(x._on(key, x.features.new_empty(len(key), 0)), residual)
+            added = features_on(x._on(key, x.features.new_empty(key._rows, 0)), residual)
         offsets = offset_map(x.key, key, layer)
         return x._on(
             key,

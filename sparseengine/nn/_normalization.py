@@ -10,10 +10,12 @@ from torch import nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from .. import functional
+from .._traced.breaks import untraced_if_live
 from ..functional._global_pooling import Batched
 from ..functional._operands import Rows
 
 
+@untraced_if_live
 def run_batch_norm(
     norm: _BatchNorm,
     x: Rows,
@@ -112,7 +114,7 @@ class SyncBatchNorm(BatchNorm):
 class GroupNorm(nn.GroupNorm):
     """See `functional.group_norm`."""
 
-    def forward(self, x: Batched) -> Batched:
+    def forward(self, x: Batched) -> Batched:  # type: ignore[override]
         return functional.group_norm(x, self.num_groups, self.weight, self.bias, self.eps)
 
 

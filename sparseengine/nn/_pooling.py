@@ -6,6 +6,7 @@ import torch
 from torch import nn
 
 from .._arguments import Ints, choice
+from .._traced.breaks import untraced_if_live
 from ..field import TensorField
 from ..functional._global_pooling import BROADCAST_MODES, Batched, broadcast, global_pool
 from ..functional._operands import check_sparse
@@ -39,6 +40,7 @@ class _Pool(nn.Module):
         )
         self.sites = check_rule(sites)
 
+    @untraced_if_live
     def forward(self, x: SparseTensor, sites: GivenSites | None = None) -> SparseTensor:
         check_sparse(x, type(self).__name__)
         check_given(sites)

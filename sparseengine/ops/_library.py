@@ -1,4 +1,4 @@
-"""Registers kernels with `torch.library`.
+"""Makes operators of the detection kernels.
 
 An operator is one function that allocates its results with `empty` and fills them with `launch`.
 On fake tensors `launch` does nothing, so the same function is the operator's fake kernel.
@@ -13,19 +13,14 @@ from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor
-from torch._subclasses import FakeTensor
 
 from .._backends import native
+from .._traced.library import differentiate as differentiate
+from .._traced.library import is_fake as is_fake
+from .._traced.library import register, register_backward
 from ._arguments import check_size
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
-
-# The plain interface costs a fraction of `custom_op` per call and never imports the compiler.
-_LIBRARY = torch.library.Library("sparseengine", "FRAGMENT")
-
-
-def is_fake(tensor: Tensor) -> bool:
-    return isinstance(tensor, FakeTensor) or tensor.is_meta
 
 
 def empty(like: Tensor, shape: Sequence[int], dtype: torch.dtype | None = None) -> Tensor:
@@ -79,45 +74,8 @@ def _on_any_device(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def operator(function: _Function) -> _Function:
-    """Register `_name` as `torch.ops.sparseengine.name`, and return that operator."""
-    name = function.__name__.removeprefix("_")
-    schema = torch.library.infer_schema(function, mutates_args=())
-    _LIBRARY.define(name + schema, tags=[torch.Tag.pt2_compliant_tag])
-    _LIBRARY.impl(name, _on_any_device(function), "CompositeExplicitAutograd")
-    torch.library.register_fake(f"sparseengine::{name}", function, lib=_LIBRARY)
-    return getattr(torch.ops.sparseengine, name).default
-
-
-def differentiate(
-    op: Any, save: Callable[..., Sequence[Any]], backward: Callable[..., Sequence[Tensor | None]]
-) -> None:
-    """Give the first result of `op` a gradient.
-
-    `save(result, *arguments)` picks what `backward(grad, *saved)` needs. That returns the
-    gradients of the leading arguments.
-    """
-
-    def setup_context(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
-        saved = save(output, *inputs)
-        ctx.save_for_backward(*(x if isinstance(x, Tensor) else None for x in saved))
-        ctx.constants = [None if isinstance(x, Tensor) else x for x in saved]
-        ctx.argument_count = len(inputs)
-
-    def run(ctx: Any, grad: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
-        pairs = zip(ctx.saved_tensors, ctx.constants, strict=True)
-        grads = backward(grad, *(constant if x is None else x for x, constant in pairs))
-        return (*grads, *[None] * (ctx.argument_count - len(grads)))
-
-    torch.library.register_autograd(op, run, setup_context=setup_context, lib=_LIBRARY)
+    return register(function, _on_any_device(function))
 
 
 def backward_operator(function: _Function) -> _Function:
-    """As `operator`, for a gradient kernel: differentiating it again is an error, never a zero."""
-
-    def refuse(*_: Any) -> Sequence[Tensor]:
-        name = function.__name__.removeprefix("_").removesuffix("_backward")
-        raise NotImplementedError(f"{name} has no second derivative")
-
-    op = operator(function)
-    differentiate(op, lambda *_: (), refuse)
-    return op
+    return register_backward(function, _on_any_device(function))

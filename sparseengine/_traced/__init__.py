@@ -1,0 +1,1 @@
+"""What `torch.compile` and `torch.export` see: registered operators on plain tensors."""
