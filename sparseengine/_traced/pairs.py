@@ -107,6 +107,9 @@ class _Given:
     def attach(self, _: object) -> dict[Any, Any]:
         return self.views
 
+    def is_symmetric(self) -> bool:
+        return False  # Not known, and False only forgoes a shortcut.
+
     def pairs(self) -> tuple[Tensor, ...]:
         return self.given[:3]
 
