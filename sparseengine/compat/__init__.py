@@ -32,9 +32,9 @@ def install(*libraries: str) -> None:
         if _sys.modules.get(alias) not in (None, module):
             origin = getattr(_sys.modules[alias], "__file__", None)
             raise RuntimeError(
-                f"{alias} is already imported{f' from {origin}' if origin else ''}, and its classes "
-                "cannot be mixed with sparseengine's; call sparseengine.compat.install() before "
-                "the first import, or run `python -m sparseengine.compat script.py`"
+                f"{alias} is already imported{f' from {origin}' if origin else ''}, and its "
+                "classes cannot be mixed with sparseengine's; call sparseengine.compat.install() "
+                "before the first import, or run `python -m sparseengine.compat script.py`"
             )
     _sys.modules.update(modules)
 

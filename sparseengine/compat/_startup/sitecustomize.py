@@ -14,7 +14,10 @@ from types import ModuleType
 
 # MinkowskiEngine puts its own folder on sys.path, so each of its modules has two names.
 _MINKOWSKI_FILES = {
-    **{f"Minkowski{n}": f".Minkowski{n}" for n in ("Functional", "KernelGenerator", "Ops", "Pooling")},
+    **{
+        f"Minkowski{name}": f".Minkowski{name}"
+        for name in ("Functional", "KernelGenerator", "Ops", "Pooling")
+    },
     **dict.fromkeys(
         [
             "MinkowskiBroadcast", "MinkowskiChannelwiseConvolution", "MinkowskiCommon",

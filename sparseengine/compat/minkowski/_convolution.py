@@ -1,4 +1,4 @@
-"""Convolution layers. `kernel` goes to the native kernels as it is: the map has its offset order."""
+"""Convolution layers. `kernel` is used as it is: the native map has its offset order."""
 
 from __future__ import annotations
 
@@ -110,7 +110,7 @@ class _Weighted(MinkowskiModuleBase):
 
 
 class MinkowskiConvolutionBase(_Weighted):
-    """`kernel` is [volume, in, out], or [in, out] if volume and stride are 1; `bias` is [1, out]."""
+    """`kernel` is [volume, in, out], or [in, out] at volume and stride 1; `bias` is [1, out]."""
 
     def __init__(
         self,

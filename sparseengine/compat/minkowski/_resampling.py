@@ -110,7 +110,7 @@ class MinkowskiInterpolationFunction:
 
 
 class MinkowskiInterpolation(MinkowskiModuleBase):
-    """`SparseTensor.features_at_coordinates`; if asked, also (site rows, point rows) and weights."""
+    """`SparseTensor.features_at_coordinates`, plus (site rows, point rows) or weights."""
 
     def __init__(self, return_kernel_map: bool = False, return_weights: bool = False) -> None:
         super().__init__()

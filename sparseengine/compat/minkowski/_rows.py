@@ -46,7 +46,8 @@ class Tensor:
             coordinates = as_tensor(coordinates, "coordinates").to(features.device)
             if coordinates.ndim != 2 or coordinates.shape[1] < 2:
                 raise ValueError(
-                    f"coordinates must be [N, 1 + D], batch index first; got {describe(coordinates)}"
+                    f"coordinates must be [N, 1 + D], batch index first; "
+                    f"got {describe(coordinates)}"
                 )
             row_features(features, len(coordinates), features.device, "coordinates")
             manager = manager or default_manager(coordinates.shape[1] - 1, algorithm)

@@ -133,7 +133,7 @@ class SparseTensor(Tensor):
     def sparse(
         self, min_coords: Any = None, max_coords: Any = None, contract_coords: bool = True
     ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
-        """(torch COO tensor [B, *size, C], first index, tensor stride); `max_coords` is included."""
+        """(COO tensor [B, *size, C], first index, tensor stride); `max_coords` is included."""
         return _dense.to_coo(self._key, self._rows(), min_coords, max_coords, contract_coords)
 
     def features_at_coordinates(self, query_coordinates: torch.Tensor) -> torch.Tensor:

@@ -1,0 +1,24 @@
+"""spconv's settings. Programs may assign any of them; only SAVED_WEIGHT_LAYOUT has an effect."""
+
+import os as _os
+
+__all__ = [
+    "ALL_WEIGHT_IS_KRSC",
+    "FILTER_HWIO",
+    "SAVED_WEIGHT_LAYOUT",
+    "SPCONV_ALLOW_TF32",
+    "SPCONV_DO_SORT",
+    "SPCONV_FX_TRACE_MODE",
+    "SPCONV_USE_DIRECT_TABLE",
+]
+
+# The axis order of the weights in checkpoints: "KRSC" (the default) is [out, *kernel, in],
+# "RSKC" is [*kernel, out, in] and "RSCK" is [*kernel, in, out].
+SAVED_WEIGHT_LAYOUT = _os.environ.get("SPCONV_SAVED_WEIGHT_LAYOUT", "")
+
+ALL_WEIGHT_IS_KRSC = True
+FILTER_HWIO = False
+SPCONV_ALLOW_TF32 = False
+SPCONV_DO_SORT = True
+SPCONV_FX_TRACE_MODE = False
+SPCONV_USE_DIRECT_TABLE = True

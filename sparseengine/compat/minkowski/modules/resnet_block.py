@@ -83,7 +83,7 @@ class BasicBlock(_Residual):
 
 
 class Bottleneck(_Residual):
-    """Convolutions of size 1, 3 and 1, the last to `planes * expansion` channels, and a shortcut."""
+    """Convolutions of size 1, 3 and 1, ending in `planes * expansion` channels; a shortcut."""
 
     expansion = 4
 

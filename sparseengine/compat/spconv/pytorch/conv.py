@@ -1,0 +1,308 @@
+"""Convolution layers."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import torch
+from torch import nn
+
+from ...._arguments import choice, integer
+from ....functional._gemm import convolve
+from .. import constants
+from .._sites import Grid
+from .._windows import IndiceData
+from ..core import ConvAlgo
+from ._layer import WindowLayer
+from .core import SparseConvTensor
+
+__all__ = [
+    "SparseConv1d", "SparseConv2d", "SparseConv3d", "SparseConv4d", "SparseConvTranspose1d",
+    "SparseConvTranspose2d", "SparseConvTranspose3d", "SparseConvTranspose4d", "SparseConvolution",
+    "SparseInverseConv1d", "SparseInverseConv2d", "SparseInverseConv3d", "SparseInverseConv4d",
+    "SubMConv1d", "SubMConv2d", "SubMConv3d", "SubMConv4d",
+]  # fmt: skip
+
+
+class SparseConvolution(WindowLayer):
+    """The base of all convolutions. `weight` is [out, *kernel_size, in] and `bias` is [out].
+
+    A layer of size 1 and stride 1 reads the memory of `weight` as [in, out], as the original does.
+    `algo`, `fp32_accum` and `large_kernel_fast_algo` are tuning hints without effect.
+
+    >>> x = SparseConvTensor(torch.ones(1, 4), torch.tensor([[0, 1]]).int(), [8], batch_size=1)
+    >>> y = SparseConv1d(4, 2, 3, stride=2, padding=1)(x)
+    >>> y.indices.tolist(), y.spatial_shape
+    ([[0, 0], [0, 1]], [4])
+    """
+
+    def __init__(
+        self,
+        ndim: int,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Any = 3,
+        stride: Any = 1,
+        padding: Any = 0,
+        dilation: Any = 1,
+        groups: int = 1,
+        bias: bool = True,
+        subm: bool = False,
+        output_padding: Any = 0,
+        transposed: bool = False,
+        inverse: bool = False,
+        indice_key: str | None = None,
+        algo: ConvAlgo | None = None,
+        fp32_accum: bool | None = None,
+        record_voxel_count: bool = False,
+        act_type: Any = None,
+        act_alpha: float = 0,
+        act_beta: float = 0,
+        large_kernel_fast_algo: bool = False,
+        name: str | None = None,
+        device: torch.device | str | None = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        super().__init__(name)
+        if groups != 1:
+            raise ValueError(f"spconv has no groups={groups}; the native nn.Conv does")
+        if act_type is not None and getattr(act_type, "name", None) != "None_":
+            raise ValueError(f"act_type={act_type} is not supported; add an activation layer")
+        self.transposed, self.inverse = transposed, inverse
+        self._set_window(ndim, kernel_size, stride, padding, dilation, output_padding, subm)
+        self._set_options(indice_key, algo, record_voxel_count)
+        self.in_channels = integer(in_channels, "in_channels")
+        self.out_channels = integer(out_channels, "out_channels")
+        self.groups, self.fp32_accum = groups, fp32_accum
+        self.conv1x1 = max(self.kernel_size) == 1 and (subm or max(self.stride) == 1)
+        self.weight_shape = [self.out_channels, *self.kernel_size, self.in_channels]
+        self.weight = nn.Parameter(torch.empty(self.weight_shape, device=device, dtype=dtype))
+        self.bias: nn.Parameter | None
+        self.register_parameter(
+            "bias", nn.Parameter(self.weight.new_empty(self.out_channels)) if bias else None
+        )
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """Uniform within 1 / sqrt(volume * in_channels)."""
+        limit = 1 / math.sqrt(math.prod(self.kernel_size) * self.in_channels)
+        for parameter in (self.weight, self.bias):
+            if parameter is not None:
+                nn.init.uniform_(parameter, -limit, limit)
+
+    def is_inverseable(self) -> bool:
+        return self.indice_key is not None and not self.subm
+
+    def _native_weight(self) -> torch.Tensor:
+        """[volume, in, out]"""
+        weight = self.weight
+        if self.conv1x1:
+            return weight.reshape(1, weight.shape[-1], weight.shape[0])
+        # Moving whole rows is the cheap part of the permutation; the kernels do the transpose.
+        return weight.flatten(1, -2).transpose(0, 1).contiguous().transpose(1, 2)
+
+    def forward(
+        self, input: SparseConvTensor, add_input: SparseConvTensor | None = None
+    ) -> SparseConvTensor:
+        """`add_input` is added to the result, row by row."""
+        grid, weight = self._input_grid(input), self._native_weight()
+        pointwise = self.conv1x1 and not any(self.padding + self.output_padding)
+        if pointwise or self.subm:
+            joint = IndiceData(input._sites, grid, self._window()._replace(subm=True))
+            features = self._on_same_sites(input.features, weight, grid, joint)
+            y = (
+                input.replace_feature(features)
+                if pointwise
+                else self._output(input, features, joint)
+            )
+        elif self.inverse:
+            joint = self._partner(input, grid)
+            features = convolve(input.features, weight, self.bias, joint._offsets().reverse(), 1)
+            y = input.replace_feature(joint._source.spread(features))
+            y._sites, y.spatial_shape = joint._input_sites(), joint.spatial_shape
+        else:
+            joint = IndiceData(input._sites, grid, self._window())
+            features = grid.merge(input.features, "sum")
+            y = self._output(
+                input, convolve(features, weight, self.bias, joint._offsets(), 1), joint
+            )
+        return y if add_input is None else y + add_input
+
+    def _on_same_sites(
+        self, features: torch.Tensor, weight: torch.Tensor, grid: Grid, joint: IndiceData
+    ) -> torch.Tensor:
+        """Where indices repeat, a row reads itself at the centre and the first row elsewhere."""
+        distinct = grid.merge(features, "first")
+        out = convolve(distinct, weight, self.bias, joint._offsets(), 1)
+        if grid.inverse is None:
+            return out
+        return grid.spread(out) + (features - grid.spread(distinct)) @ weight[len(weight) // 2]
+
+    def _partner(self, x: SparseConvTensor, grid: Grid) -> IndiceData:
+        """The record of the layer that this one undoes."""
+        joint, name = x.find_indice_pair(self.indice_key), f"indice_key={self.indice_key!r}"
+        if joint is None or joint.is_subm:
+            raise ValueError(
+                f"an inverse layer needs an earlier regular or pooling layer with {name}; the "
+                f"input has passed {[key for key, j in x.indice_dict.items() if not j.is_subm]}"
+            )
+        if joint.ksize != self.kernel_size:
+            raise ValueError(
+                f"the layer with {name} has kernel_size={joint.ksize}, "
+                f"but its inverse has {self.kernel_size}"
+            )
+        made = joint._target
+        if made.shape != grid.shape or not (
+            made.key == grid.key or torch.equal(made.indices(), grid.indices())
+        ):
+            raise ValueError(
+                f"an inverse layer needs the indices that the layer with {name} made ({made.rows} "
+                f"rows in {list(made.shape)}), but they have changed ({grid.rows} rows in "
+                f"{list(grid.shape)})"
+            )
+        return joint
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
+        layout, name = constants.SAVED_WEIGHT_LAYOUT or "KRSC", prefix + "weight"
+        choice(layout, "SAVED_WEIGHT_LAYOUT", ("KRSC", "RSKC", "RSCK"))
+        if layout != "KRSC" and name in state_dict:
+            state_dict[name] = (
+                state_dict[name].movedim(-1 if layout == "RSCK" else -2, 0).contiguous()
+            )
+        super()._load_from_state_dict(state_dict, prefix, *args)
+
+    def extra_repr(self) -> str:
+        bias = ", bias=False" if self.bias is None else ""
+        return f"{self.in_channels}, {self.out_channels}, {super().extra_repr()}{bias}"
+
+
+class _Regular(SparseConvolution):
+    """Makes every site whose window touches an input, inside the dense layer's output shape."""
+
+    _ndim: int
+    _subm = _transposed = False
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Any,
+        stride: Any = 1,
+        padding: Any = 0,
+        dilation: Any = 1,
+        groups: int = 1,
+        bias: bool = True,
+        indice_key: str | None = None,
+        algo: ConvAlgo | None = None,
+        fp32_accum: bool | None = None,
+        record_voxel_count: bool = False,
+        large_kernel_fast_algo: bool = False,
+        name: str | None = None,
+        *,
+        output_padding: Any = 0,
+    ) -> None:
+        super().__init__(
+            self._ndim, in_channels, out_channels, kernel_size, stride, padding, dilation, groups,
+            bias, self._subm, output_padding, self._transposed, False, indice_key, algo, fp32_accum,
+            record_voxel_count, name=name,
+        )  # fmt: skip
+
+
+class _Submanifold(_Regular):
+    """Keeps the input's indices. The kernel is centred, whatever the padding and the stride."""
+
+    _subm = True
+
+
+class _Transposed(_Regular):
+    """Makes every site that an input's window reaches, inside the dense layer's output shape."""
+
+    _transposed = True
+
+
+class _Inverse(SparseConvolution):
+    """Returns to the input rows of the layer that has the same `indice_key`, in their order."""
+
+    _ndim: int
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Any,
+        indice_key: str,
+        bias: bool = True,
+        algo: ConvAlgo | None = None,
+        fp32_accum: bool | None = None,
+        large_kernel_fast_algo: bool = False,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(
+            self._ndim, in_channels, out_channels, kernel_size, bias=bias, inverse=True,
+            indice_key=indice_key, algo=algo, fp32_accum=fp32_accum, name=name,
+        )  # fmt: skip
+
+
+class SubMConv1d(_Submanifold):
+    _ndim = 1
+
+
+class SubMConv2d(_Submanifold):
+    _ndim = 2
+
+
+class SubMConv3d(_Submanifold):
+    _ndim = 3
+
+
+class SubMConv4d(_Submanifold):
+    _ndim = 4
+
+
+class SparseConv1d(_Regular):
+    _ndim = 1
+
+
+class SparseConv2d(_Regular):
+    _ndim = 2
+
+
+class SparseConv3d(_Regular):
+    _ndim = 3
+
+
+class SparseConv4d(_Regular):
+    _ndim = 4
+
+
+class SparseConvTranspose1d(_Transposed):
+    _ndim = 1
+
+
+class SparseConvTranspose2d(_Transposed):
+    _ndim = 2
+
+
+class SparseConvTranspose3d(_Transposed):
+    _ndim = 3
+
+
+class SparseConvTranspose4d(_Transposed):
+    _ndim = 4
+
+
+class SparseInverseConv1d(_Inverse):
+    _ndim = 1
+
+
+class SparseInverseConv2d(_Inverse):
+    _ndim = 2
+
+
+class SparseInverseConv3d(_Inverse):
+    _ndim = 3
+
+
+class SparseInverseConv4d(_Inverse):
+    _ndim = 4

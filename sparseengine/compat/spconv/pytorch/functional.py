@@ -1,0 +1,53 @@
+"""Adding tensors whose indices differ."""
+
+from __future__ import annotations
+
+import functools
+
+import torch
+
+from ...._frame import Frame
+from ....functional._reduce import reduce_rows
+from ....functional._union import check_same_channels
+from ..._shared import unite
+from .._sites import Grid, Sites
+from .core import SparseConvTensor, _check_sparse
+
+__all__ = ["sparse_add", "sparse_add_hash_based"]
+
+
+def sparse_add(*tens: SparseConvTensor) -> SparseConvTensor:
+    """The sum, on every site that any of the tensors has.
+
+    If one of them has all those sites, the result takes its row order and its `indice_dict`, so
+    that an inverse layer may follow. Otherwise the rows are sorted.
+
+    >>> a = SparseConvTensor(torch.ones(1, 1), torch.tensor([[0, 1]]).int(), [3], batch_size=1)
+    >>> b = SparseConvTensor(torch.ones(1, 1), torch.tensor([[0, 2]]).int(), [3], batch_size=1)
+    >>> sparse_add(a, b, a).dense().tolist()
+    [[[0.0, 2.0, 1.0]]]
+    """
+    if not tens:
+        raise ValueError("sparse_add needs at least one tensor")
+    grids = [_check_sparse(x, "sparse_add")._grid() for x in tens]
+    shape, batch_size = grids[0].shape, grids[0].key.batch_size
+    for x, grid in zip(tens, grids, strict=True):
+        check_same_channels(tens[0].features, x.features)
+        if (grid.shape, grid.key.batch_size) != (shape, batch_size):
+            raise ValueError(
+                f"cannot add a batch of {grid.key.batch_size} in {list(grid.shape)} "
+                f"to one of {batch_size} in {list(shape)}"
+            )
+    frame = Frame((1,) * len(shape), batch_size, ((0,) * len(shape), shape))
+    key, maps = unite(grids[0].key, [grid.indices() for grid in grids], frame)
+    parts = (reduce_rows(x.features, rows) for x, rows in zip(tens, maps, strict=True))
+    total = functools.reduce(torch.add, parts)
+    for x, grid, rows in zip(tens, grids, maps, strict=True):
+        if grid.rows == len(grid.key) == len(key):
+            return x.replace_feature(reduce_rows(total, rows.reverse()))
+    result = tens[0].replace_feature(total)
+    result._sites, result.indice_dict = Sites(grid=Grid(key, shape)), {}
+    return result
+
+
+sparse_add_hash_based = sparse_add

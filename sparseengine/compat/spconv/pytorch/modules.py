@@ -1,0 +1,123 @@
+"""Containers, and the marker of modules that take sparse tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from torch import nn
+
+from ..._shared import fused_norm, is_plain, is_plain_norm
+from .core import SparseConvTensor
+
+__all__ = [
+    "SparseBatchNorm", "SparseIdentity", "SparseModule", "SparseReLU", "SparseSequential",
+    "SparseSyncBatchNorm", "assign_name_for_sparse_modules", "is_sparse_conv", "is_spconv_module",
+]  # fmt: skip
+
+
+class SparseModule(nn.Module):
+    """`SparseSequential` gives a subclass the sparse tensor, and other modules its features."""
+
+    def __init__(self, name: str | None = None) -> None:
+        super().__init__()
+        self.name, self._sparse_unique_name = name, ""
+
+
+class _OnFeatures(nn.Module):
+    def forward(self, input: Any) -> Any:
+        if not isinstance(input, SparseConvTensor):
+            return super().forward(input)
+        features = input.features
+        if isinstance(self, nn.BatchNorm1d | nn.SyncBatchNorm):
+            return input.replace_feature(fused_norm(self, features))
+        return input.replace_feature(super().forward(features))
+
+
+class SparseBatchNorm(_OnFeatures, nn.BatchNorm1d):
+    """`torch.nn.BatchNorm1d` that also takes a sparse tensor."""
+
+
+class SparseSyncBatchNorm(_OnFeatures, nn.SyncBatchNorm):
+    """`torch.nn.SyncBatchNorm` that also takes a sparse tensor."""
+
+
+class SparseReLU(_OnFeatures, nn.ReLU):
+    """`torch.nn.ReLU` that also takes a sparse tensor."""
+
+
+class SparseIdentity(_OnFeatures, nn.Identity):
+    """`torch.nn.Identity` that also takes a sparse tensor."""
+
+
+def is_spconv_module(module: object) -> bool:
+    """Whether it takes a sparse tensor rather than bare features."""
+    return isinstance(module, SparseModule | _OnFeatures)
+
+
+def is_sparse_conv(module: object) -> bool:
+    from .conv import SparseConvolution  # It imports this module.
+
+    return isinstance(module, SparseConvolution)
+
+
+def assign_name_for_sparse_modules(module: nn.Module) -> None:
+    for name, child in module.named_modules():
+        if isinstance(child, SparseModule):
+            child._sparse_unique_name = name
+
+
+class SparseSequential(SparseModule):
+    """A chain of modules, given in order, in a dict or by keyword.
+
+    Plain torch modules act on the features. A `BatchNorm1d` and a `ReLU` after it run as one pass
+    of the native kernels, unless they have hooks.
+
+    >>> x = SparseConvTensor(-torch.ones(1, 1), torch.tensor([[0, 1]]).int(), [3], batch_size=1)
+    >>> SparseSequential(nn.ReLU())(x).features.tolist()
+    [[0.0]]
+    """
+
+    def __init__(self, *args: Any, **kwargs: nn.Module) -> None:
+        super().__init__()
+        named = len(args) == 1 and isinstance(args[0], Mapping)
+        for name, module in args[0].items() if named else enumerate(args):
+            self.add_module(str(name), module)
+        for name, module in kwargs.items():
+            if name in self._modules:
+                raise ValueError(f"there are two modules named {name!r}")
+            self.add_module(name, module)
+
+    def add(self, module: nn.Module, name: str | None = None) -> None:
+        """Appends a module, by default under its position."""
+        if name is None:
+            name = str(len(self))
+            if name in self._modules:
+                raise KeyError(f"there is a module named {name!r} already")
+        self.add_module(name, module)
+
+    def __len__(self) -> int:
+        return len(self._modules)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._modules.values())
+
+    def __getitem__(self, idx: int | slice) -> Any:
+        if isinstance(idx, slice):
+            return SparseSequential(dict(list(self._modules.items())[idx]))
+        return list(self)[idx]
+
+    def forward(self, input: Any) -> Any:
+        pending: list[Any] = list(self._modules.values())[::-1]
+        while pending:
+            module = pending.pop()
+            if is_spconv_module(module) or not isinstance(input, SparseConvTensor):
+                input = module(input)
+            elif is_plain_norm(module):
+                relu = bool(pending) and is_plain(pending[-1], nn.ReLU)
+                if relu:
+                    pending.pop()
+                input = input.replace_feature(fused_norm(module, input.features, relu=relu))
+            else:
+                input = input.replace_feature(module(input.features))
+        return input

@@ -1,0 +1,134 @@
+"""The output sites and the maps of spconv's layers, and the record kept under an `indice_key`."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any, NamedTuple
+
+import torch
+
+from ..._arguments import MAX_STRIDE
+from ..._backends.maps import OffsetMap
+from ..._frame import Cells
+from ...functional._sites import Geometry, geometry, offset_map
+from ...kernel_map import KernelMap
+from ...manager import scaled
+from ._sites import Grid, Sites
+from .core import ConvAlgo
+
+
+class Window(NamedTuple):
+    kernel_size: Cells
+    stride: Cells
+    padding: Cells
+    dilation: Cells
+    output_padding: Cells
+    subm: bool
+    transposed: bool
+
+    def output_shape(self, shape: Any) -> Cells:
+        """That of the dense layer, except that a transposed one ignores its dilation."""
+        axes = zip(shape, *self[:5], strict=True)
+        if self.subm:
+            return tuple(shape)
+        if self.transposed:
+            return tuple([(n - 1) * s - 2 * p + k + extra for n, k, s, p, _, extra in axes])
+        return tuple([(n + 2 * p - d * (k - 1) - 1) // s + 1 for n, k, s, p, d, _ in axes])
+
+
+@functools.lru_cache(1024)
+def geometry_of(window: Window) -> Geometry:
+    size, stride, padding, dilation, *_ = window
+    if not window.subm:
+        return geometry(len(size), size, stride, padding, dilation, "window", window.transposed)
+    if not all(n % 2 for n in size):
+        raise ValueError(f"a submanifold layer needs an odd kernel_size, got {list(size)}")
+    return geometry(len(size), size, 1, 0, dilation, "same")
+
+
+def _output_grid(source: Grid, window: Window) -> tuple[Grid, Grid]:
+    """The input, respaced if the layer's stride needs that, and the output."""
+    shape, step = window.output_shape(source.shape), window.stride
+    if min(shape) < 1:
+        raise ValueError(
+            f"a layer with kernel_size={list(window.kernel_size)}, stride={list(step)} and padding="
+            f"{list(window.padding)} leaves nothing of spatial_shape={list(source.shape)}"
+        )
+    if window.transposed:
+        if any(have % by for have, by in zip(source.key.stride, step, strict=True)):
+            source = source.at_stride(step)
+        stride = spacing = tuple([s // by for s, by in zip(source.key.stride, step, strict=True)])
+    else:
+        if max(scaled(scaled(source.key.stride, step), shape)) > MAX_STRIDE:
+            source = source.at_stride((1,) * len(step))
+        stride, spacing = scaled(source.key.stride, step), tuple([-s for s in source.key.stride])
+    offsets = geometry_of(window).shape._encode(spacing)
+    bounds = (0,) * len(step), scaled(shape, stride)
+    return source, Grid(source.key.manager._expand(source.key, offsets, stride, bounds), shape)
+
+
+class IndiceData:
+    """How a layer joins its input rows to its output rows. The tensors are built when read."""
+
+    algo = ConvAlgo.Native
+
+    def __init__(self, sites: Sites, grid: Grid, window: Window) -> None:
+        self._sites, self._given, self._window = sites, grid, window
+        self._source, self._target = (grid, grid) if window.subm else _output_grid(grid, window)
+
+    def _offsets(self) -> OffsetMap:
+        return offset_map(self._source.key, self._target.key, geometry_of(self._window))
+
+    def _input_sites(self) -> Sites:
+        return self._sites if self._sites.holds(self._given) else Sites(grid=self._given)
+
+    is_subm = property(lambda self: self._window.subm)
+    ksize = property(lambda self: list(self._window.kernel_size))
+    stride = property(lambda self: list(self._window.stride))
+    padding = property(lambda self: list(self._window.padding))
+    dilation = property(lambda self: list(self._window.dilation))
+    spatial_shape = property(lambda self: list(self._source.shape))
+    out_spatial_shape = property(lambda self: list(self._target.shape))
+    indices = property(lambda self: self._input_sites().indices)
+    out_indices = property(lambda self: self._target.indices())
+
+    def _pairs(self) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+        """Input rows, output rows, and the number of pairs at each offset."""
+        *sides, starts = KernelMap(self._offsets()).pairs()
+        inputs, outputs = (
+            rows if grid.first is None else grid.first[rows].long()
+            for rows, grid in zip(sides, (self._source, self._target), strict=True)
+        )
+        return inputs, outputs, starts.diff()
+
+    @property
+    def indice_pair_num(self) -> torch.Tensor:
+        """int32 [volume]"""
+        return self._pairs()[2].int()
+
+    @property
+    def indice_pairs(self) -> torch.Tensor:
+        """int32 [2, volume, input rows]: each offset's input rows and output rows, then -1."""
+        inputs, outputs, counts = self._pairs()
+        used = torch.arange(self._source.rows, device=counts.device) < counts[:, None]
+        pairs = torch.full((2, *used.shape), -1, dtype=torch.int32, device=counts.device)
+        pairs[:, used] = torch.stack([inputs, outputs]).int()
+        return pairs
+
+    def _table(self, backward: bool) -> torch.Tensor:
+        inputs, outputs, counts = self._pairs()
+        values, rows = (outputs, inputs) if backward else (inputs, outputs)
+        size = len(counts), (self._source if backward else self._target).rows
+        table = torch.full(size, -1, dtype=torch.int32, device=counts.device)
+        table[torch.repeat_interleave(counts), rows] = values.int()
+        return table
+
+    @property
+    def pair_fwd(self) -> torch.Tensor:
+        """int32 [volume, output rows]: the input row at each offset, or -1."""
+        return self._table(False)
+
+    @property
+    def pair_bwd(self) -> torch.Tensor:
+        """int32 [volume, input rows]: the output row at each offset, or -1."""
+        return self._table(True)

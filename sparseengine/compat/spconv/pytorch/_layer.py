@@ -1,0 +1,96 @@
+"""What convolution and pooling layers share."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from ...._arguments import MAX_AXES, integer, per_axis
+from .._sites import Grid, Sites
+from .._windows import IndiceData, Window, geometry_of
+from ..core import ConvAlgo
+from .core import SparseConvTensor, _check_sparse
+from .modules import SparseModule
+
+_MOST_VOXELS = "max_num_voxels_during_training"
+
+
+class WindowLayer(SparseModule):
+    transposed = inverse = False
+
+    def _set_window(
+        self,
+        ndim: int,
+        kernel_size: Any,
+        stride: Any,
+        padding: Any,
+        dilation: Any,
+        output_padding: Any,
+        subm: bool,
+    ) -> None:
+        self.ndim, self.subm = integer(ndim, "ndim", 1, MAX_AXES), subm
+        self.kernel_size = list(per_axis(kernel_size, ndim, "kernel_size"))
+        self.stride = list(per_axis(stride, ndim, "stride"))
+        self.padding = list(per_axis(padding, ndim, "padding", 0))
+        self.dilation = list(per_axis(dilation, ndim, "dilation"))
+        self.output_padding = list(per_axis(output_padding, ndim, "output_padding", 0))
+        if any(self.output_padding) and not self.transposed:
+            raise ValueError("output_padding applies only to a transposed layer")
+        geometry_of(self._window())
+
+    def _set_options(
+        self, indice_key: Any, algo: ConvAlgo | None, record_voxel_count: bool
+    ) -> None:
+        self.indice_key, self.algo = indice_key, algo or ConvAlgo.Native
+        self.record_voxel_count = record_voxel_count
+        if record_voxel_count and not (self.subm or self.inverse):
+            self.register_buffer(_MOST_VOXELS, torch.zeros(1, dtype=torch.int32))
+
+    def get_max_num_voxels(self) -> torch.Tensor | None:
+        """With `record_voxel_count`, the most output rows so far."""
+        return self._buffers.get(_MOST_VOXELS)
+
+    def _window(self) -> Window:
+        return Window(
+            tuple(self.kernel_size),
+            tuple(self.stride),
+            tuple(self.padding),
+            tuple(self.dilation),
+            tuple(self.output_padding),
+            self.subm,
+            self.transposed,
+        )
+
+    def _input_grid(self, x: SparseConvTensor) -> Grid:
+        grid = _check_sparse(x, self)._grid()
+        if len(grid.shape) != self.ndim:
+            raise ValueError(
+                f"{type(self).__name__} is {self.ndim}D, got a {len(grid.shape)}D tensor"
+            )
+        return grid
+
+    def _output(
+        self, x: SparseConvTensor, features: torch.Tensor, joint: IndiceData
+    ) -> SparseConvTensor:
+        y = x.replace_feature(features)
+        y.indice_dict = dict(x.indice_dict)
+        # A submanifold layer leaves a strided layer's record alone: an inverse layer may need it.
+        if self.indice_key is not None and (
+            not self.subm or getattr(x.indice_dict.get(self.indice_key), "is_subm", True)
+        ):
+            y.indice_dict[self.indice_key] = joint
+        if not self.subm:
+            y._sites, y.spatial_shape = Sites(grid=joint._target), list(joint._target.shape)
+        if (most := self.get_max_num_voxels()) is not None:
+            most.clamp_(min=len(features))
+        return y
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
+        if (most := self.get_max_num_voxels()) is not None:
+            state_dict.setdefault(prefix + _MOST_VOXELS, torch.zeros_like(most))
+        super()._load_from_state_dict(state_dict, prefix, *args)
+
+    def extra_repr(self) -> str:
+        names = "kernel_size", "stride", "padding", "dilation", "indice_key"
+        return ", ".join(f"{name}={getattr(self, name)!r}" for name in names)

@@ -1,0 +1,116 @@
+"""Passes tensors and weights between this layer and the native API."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from .... import nn
+from ...._arguments import describe
+from ....functional._dense import cell_bounds
+from ....tensor import SparseTensor
+from ..._shared import detached_copy
+from .._sites import Grid, Sites
+from .._windows import geometry_of
+from ._layer import WindowLayer
+from .conv import SparseConvolution
+from .core import SparseConvTensor, _check_sparse
+
+
+def to_native(x: SparseConvTensor) -> SparseTensor:
+    """The native tensor with the same features, sites and cached maps; nothing is copied.
+
+    Its stride is that of the layers so far, its coordinates are `indices` times that stride, and
+    its bounds hold `spatial_shape`.
+
+    >>> x = SparseConvTensor(torch.ones(1, 2), torch.tensor([[0, 1]]).int(), [3], batch_size=1)
+    >>> to_native(x).features is x.features
+    True
+    """
+    grid = _check_sparse(x, "to_native")._grid()
+    if grid.inverse is not None:
+        raise ValueError(
+            f"a native tensor has distinct sites, but {grid.rows} rows lie on {len(grid.key)}; "
+            "functional.sparse_add(x) merges them"
+        )
+    return SparseTensor._on(grid.key, x.features)
+
+
+def from_native(
+    x: SparseTensor, like: SparseConvTensor | None = None, spatial_shape: Any = None
+) -> SparseConvTensor:
+    """The reverse of `to_native`, again without a copy of the features.
+
+    `spatial_shape` defaults to the bounds of `x`. The result takes the `indice_dict` of `like`, so
+    that inverse layers find their partners.
+    """
+    if not isinstance(x, SparseTensor):
+        raise TypeError(f"from_native takes a native SparseTensor, got {describe(x)}")
+    lower, upper = cell_bounds(x.key) or ((), None)
+    if spatial_shape is None and upper is None:
+        raise ValueError("the tensor has no bounds, so pass spatial_shape")
+    grid = Grid(x.key, tuple(upper if spatial_shape is None else spatial_shape))  # type: ignore[arg-type]
+    records = None if like is None else _check_sparse(like, "like=").indice_dict
+    no_rows = x.key._coordinates[:0]
+    result = SparseConvTensor(x.features, no_rows, grid.shape, x.batch_size, indice_dict=records)
+    if grid.shape == upper and not any(lower):
+        result._sites = Sites(grid=grid)
+    else:
+        result.indices = grid.cells()
+        result._grid()
+    return result
+
+
+def _check_layer(layer: object) -> SparseConvolution:
+    if not isinstance(layer, SparseConvolution):
+        raise TypeError(f"expected a spconv convolution layer, got {describe(layer)}")
+    return layer
+
+
+def native_weight(layer: torch.nn.Module) -> torch.Tensor:
+    """A convolution's `weight` as the native one, [volume, in, out], with the 1x1 quirk undone.
+
+    >>> from sparseengine.compat.spconv import SubMConv3d
+    >>> native_weight(SubMConv3d(4, 8, 3)).shape
+    torch.Size([27, 4, 8])
+    """
+    return _check_layer(layer)._native_weight().contiguous()
+
+
+def native_layer(layer: torch.nn.Module, partner: torch.nn.Module | None = None) -> torch.nn.Module:
+    """An `nn.Conv` or `nn.ConvTranspose` that computes the same, with copies of the parameters.
+
+    An inverse layer needs its `partner`, the layer that it undoes. If that has stride 1, give the
+    native layer its output sites as a second argument.
+    """
+    source, weight = _check_layer(layer), native_weight(layer)
+    window, undoes = source._window(), source.inverse and not source.conv1x1
+    options: dict[str, Any] = {"kernel_size": window.kernel_size, "dilation": window.dilation}
+    if undoes:
+        if not isinstance(partner, WindowLayer) or partner.kernel_size != source.kernel_size:
+            raise ValueError(
+                "an inverse layer needs partner=, the layer of its size that it undoes"
+            )
+        options = {"kernel_size": geometry_of(partner._window()).shape, "stride": partner.stride}
+    elif not source.subm and (not source.conv1x1 or any(window.padding + window.output_padding)):
+        options |= {"stride": window.stride, "padding": window.padding, "sites": "window"}
+        if source.transposed:
+            if any(
+                k > 1 and d > 1 for k, d in zip(window.kernel_size, window.dilation, strict=True)
+            ):
+                raise ValueError(
+                    "spconv cuts a dilated transposed layer to the shape of an undilated one; "
+                    "use native_weight, and crop the output of the native layer"
+                )
+            options["output_padding"] = window.output_padding
+    native = (nn.ConvTranspose if undoes or source.transposed else nn.Conv)(
+        source.in_channels,
+        source.out_channels,
+        bias=source.bias is not None,
+        ndim=source.ndim,
+        device=weight.device,
+        dtype=weight.dtype,
+        **options,
+    )
+    return detached_copy(native, weight, source.bias)
