@@ -5,6 +5,8 @@ import torch
 
 import sparseengine as se
 
+collect_ignore = ["sparseengine/_backends/triton"]  # It has no examples, and needs Triton.
+
 
 @pytest.fixture(autouse=True)
 def _example_names(doctest_namespace):

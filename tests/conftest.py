@@ -1,15 +1,89 @@
+import contextlib
+import os
+
 import pytest
 import torch
 
-from sparseengine._backends import native
+from sparseengine._backends import dispatch
+
+DEVICES = {
+    "cpu": "the tuned host kernels",
+    "shuffled": "the CPU, with the executor acting as a GPU's",
+    "triton": "as shuffled, with the Triton kernels interpreted",
+    "portable": "the CPU, on the portable back end",
+    "cuda": "the first card",
+    "cuda-stream": "the same, on a side stream",
+}
+
+collect_ignore = ["gpu/compile_kernels.py"]  # A script, which turns the interpreter off.
+
+# Triton decides at import whether a process interprets or compiles.
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"
 
 
-@pytest.fixture(params=["cpu", "shuffled"])
+def pytest_addoption(parser):
+    parser.addoption(
+        "--device",
+        action="append",
+        choices=DEVICES,
+        help="run only the tests that take a device, and on this one; may be repeated. "
+        + "; ".join(f"{name}: {meaning}" for name, meaning in DEVICES.items()),
+    )
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "devices(*names): the devices on which a test makes sense")
+    wanted = config.getoption("device", None) or ()
+    if any(name.startswith("cuda") for name in wanted) and not torch.cuda.is_available():
+        raise pytest.UsageError("--device asks for a card, but torch sees none")
+
+
+def pytest_generate_tests(metafunc):
+    if "device" not in metafunc.fixturenames:
+        return
+    chosen = metafunc.config.getoption("device", None)
+    if marker := metafunc.definition.get_closest_marker("devices"):
+        names = marker.args
+    else:
+        names = chosen or ["cpu", "shuffled", "cuda", "cuda-stream"]
+    names = [name for name in names if "cuda" not in name or torch.cuda.is_available()]
+    metafunc.parametrize("device", names, indirect=True)
+
+
+def pytest_collection_modifyitems(config, items):
+    if chosen := config.getoption("device", None):
+        items[:] = [
+            item
+            for item in items
+            if hasattr(item, "callspec") and item.callspec.params.get("device") in chosen
+        ]
+
+
+@contextlib.contextmanager
+def _side_stream():
+    """The default stream is kept busy, so work that strays onto it comes too late."""
+    torch.cuda.synchronize()
+    torch.cuda._sleep(50_000_000)
+    with torch.cuda.stream(torch.cuda.Stream()):
+        yield
+    torch.cuda.synchronize()
+
+
+@pytest.fixture
 def device(request):
-    """Where a test puts its tensors. "shuffled" is the CPU, with the executor acting as a GPU's."""
-    native.host.set_shuffled(request.param == "shuffled")
-    yield torch.device("cpu")
-    native.host.set_shuffled(False)
+    """Where a test puts its tensors, with the back ends that DEVICES describes."""
+    name = request.param
+    if name.startswith("cuda"):
+        with _side_stream() if name == "cuda-stream" else contextlib.nullcontext():
+            yield torch.device("cuda", 0)
+        return
+    if name == "triton":
+        if os.environ.get("TRITON_INTERPRET") != "1":
+            pytest.skip("Triton compiles for the card in this process")
+        pytest.importorskip("triton", minversion="3.7")  # Older interpreters fail with numpy 2.4.
+    with contextlib.nullcontext() if name == "cpu" else dispatch.simulated(name):
+        yield torch.device("cpu")
 
 
 @pytest.fixture(autouse=True)

@@ -35,6 +35,7 @@ void bind_coords(py::module_& module) {
 
   py::class_<KernelMap, std::shared_ptr<KernelMap>>(module, "KernelMap", py::module_local())
       .def("attach", [](KernelMap& map, py::object value) { return attach(map.attachment, value); })
+      .def("is_symmetric", [](const KernelMap& map) { return map.symmetric; })
       .def("pairs", &KernelMap::pairs)
       .def("table", &KernelMap::table);
 

@@ -9,9 +9,16 @@ namespace {
 constexpr int64_t kMaxStride = int64_t{1} << 30;
 constexpr int64_t kMaxOffset = int64_t{1} << 33;
 
+// `sets` are those that the work reads.
 template <class Work>
-auto run(int device, const Work& work) {
+auto run(int device, [[maybe_unused]] std::initializer_list<const Sites*> sets, const Work& work) {
   Executor ex(device);
+#ifdef __CUDACC__
+  for (const Sites* sites : sets) {
+    Executor::share(sites->coordinates.owner);
+    Executor::share(sites->order.owner);
+  }
+#endif
   host::Unlocked unlocked;
   return work(ex);
 }
@@ -38,6 +45,13 @@ Offsets offsets_from(const std::string& bytes, int columns) {
             " is beyond the limit of ", kMaxOffset);
   }
   return offsets;
+}
+
+bool is_mirrored(const Offsets& offsets, size_t axes) {
+  for (size_t i = 0; i < offsets.size(); ++i) {
+    if (offsets[i] != -offsets[offsets.size() - (i / axes + 1) * axes + i % axes]) return false;
+  }
+  return true;
 }
 
 Box box_from(const std::optional<Bounds>& bounds, int columns) {
@@ -108,15 +122,16 @@ Key Key::derive(const std::string& recipe, const Stride& stride, const Build& bu
   if (is_finer(set.stride, stride)) {
     auto found = set.coarser.find(recipe);
     if (found == set.coarser.end()) {
-      auto child =
-          std::make_unique<CoordinateSet>(set.manager, set.device, run(set.device, build), stride);
+      auto child = std::make_unique<CoordinateSet>(set.manager, set.device,
+                                                   run(set.device, {&set.sites}, build), stride);
       child->owner = &set;
       found = set.coarser.try_emplace(recipe, std::move(child)).first;
     }
     return Key(SetPointer(set_, found->second.get()));
   }
   if (SetPointer known = set.expansions[recipe].lock()) return Key(known);
-  const Key key = new_family(set.manager, set.device, run(set.device, build), stride, *this);
+  const Key key =
+      new_family(set.manager, set.device, run(set.device, {&set.sites}, build), stride, *this);
   if (SetPointer known = set.expansions[recipe].lock()) return Key(known);
   set.expansions[recipe] = key.pointer();
   return key;
@@ -142,8 +157,8 @@ Key Key::expand(const std::string& offsets, const Stride& stride,
 std::tuple<Key, Buffer<int32_t>, Buffer<int32_t>> Key::select(const Tensor& mask) const {
   const bool* kept = mask.data<bool>("mask", {set_->sites.rows});
   require_device(mask, set_->device);
-  const Insertion result =
-      run(set_->device, [&](Executor& ex) { return select_sites(ex, set_->sites, kept); });
+  const Insertion result = run(set_->device, {&set_->sites},
+                               [&](Executor& ex) { return select_sites(ex, set_->sites, kept); });
   return {new_family(set_->manager, set_->device, result.sites, set_->stride, *this), result.first,
           result.inverse};
 }
@@ -153,20 +168,20 @@ Buffer<int32_t> Key::locate(const Tensor& queries) const {
   const int32_t* rows = queries.data<int32_t>("coordinates", {kAny, sites.columns});
   require_device(queries, set_->device);
   const Site step = stride_by_column(set_->stride, sites.columns);
-  return run(set_->device,
+  return run(set_->device, {&sites},
              [&](Executor& ex) { return find_cells(ex, sites, step, rows, queries.size(0)); });
 }
 
 std::tuple<Buffer<int32_t>, Buffer<int32_t>, Buffer<int64_t>> KernelMap::pairs() const {
-  const Pairs found =
-      run(device, [&](Executor& ex) { return find_pairs(ex, input, output, offsets); });
+  const Pairs found = run(device, {&input, &output},
+                          [&](Executor& ex) { return find_pairs(ex, input, output, offsets); });
   return {found.inputs, found.outputs, found.starts};
 }
 
 Buffer<int32_t> KernelMap::table(bool reverse) const {
   Offsets shifts = offsets;
   for (int64_t& shift : shifts) shift = reverse ? -shift : shift;
-  return run(device, [&](Executor& ex) {
+  return run(device, {&input, &output}, [&](Executor& ex) {
     return find_table(ex, reverse ? output : input, reverse ? input : output, shifts);
   });
 }
@@ -179,8 +194,9 @@ std::tuple<Key, Buffer<int32_t>, Buffer<int32_t>> Manager::insert(
           " axes");
   require(count < kMaxRows, "got ", count, " rows; the limit is ", kMaxRows - 1);
   const Site step = stride_by_column(stride, columns);
-  const Insertion result = run(
-      rows.device, [&](Executor& ex) { return insert_rows(ex, data, count, columns, step, sort); });
+  const Insertion result = run(rows.device, {}, [&](Executor& ex) {
+    return insert_rows(ex, data, count, columns, step, sort);
+  });
   return {new_family(shared_from_this(), rows.device, result.sites, stride, relative), result.first,
           result.inverse};
 }
@@ -191,8 +207,11 @@ std::shared_ptr<KernelMap> Manager::kernel_map(const Key& input, const Key& outp
   if (const auto found = maps_.find(name); found != maps_.end()) return found->second;
   require(input->sites.columns == output->sites.columns && input->device == output->device,
           "the two coordinate sets differ in their axes or their device");
-  auto map = std::make_shared<KernelMap>(KernelMap{
-      input->device, input->sites, output->sites, offsets_from(offsets, input->sites.columns), {}});
+  const Offsets shifts = offsets_from(offsets, input->sites.columns);
+  const bool symmetric =
+      input.pointer() == output.pointer() && is_mirrored(shifts, input->sites.columns - 1);
+  auto map = std::make_shared<KernelMap>(
+      KernelMap{input->device, input->sites, output->sites, shifts, symmetric, {}});
   watch(*input.pointer());
   watch(*output.pointer());
   return maps_[name] = map;

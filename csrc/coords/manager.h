@@ -71,6 +71,7 @@ struct KernelMap {
   int device;
   Sites input, output;
   Offsets offsets;
+  bool symmetric;  // One set on both sides, and the offsets read backwards are their negatives.
   std::shared_ptr<void> attachment;  // The views built so far.
 
   std::tuple<Buffer<int32_t>, Buffer<int32_t>, Buffer<int64_t>> pairs() const;

@@ -2,25 +2,113 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
+import importlib
+import warnings
+from collections.abc import Iterator
 from types import ModuleType
+from typing import NamedTuple
 
 import torch
 
-from . import compiled, cpu
+from . import compiled, cpu, native, portable
 
 
-def _require_host(features: torch.Tensor) -> None:
-    if not features.is_cpu:
-        raise NotImplementedError(f"sparseengine has no back end for {features.device}")
+class Backends(NamedTuple):
+    gemm: ModuleType
+    rows: ModuleType
+    obstacles: tuple[str, ...] = ()  # What keeps a fast path from running, and the remedy.
+
+
+_HOST = Backends(cpu, compiled)
+_host = _HOST
+_warned: set[str] = set()
+
+
+def _triton() -> ModuleType:
+    return importlib.import_module(f"{__package__}.triton")
+
+
+def _load_triton(device: torch.device) -> ModuleType | str:
+    """The Triton back end if it runs on this card, or else why it does not."""
+    if torch.version.hip or torch.cuda.get_device_capability(device) < (8, 0):
+        return "the Triton kernels need an NVIDIA card of compute capability 8.0 or more"
+    try:
+        backend = _triton()
+        backend.probe(device)
+    except torch.OutOfMemoryError:
+        raise  # It may pass, so it must not be remembered.
+    except Exception as error:  # Triton has no one type for a missing compiler, header or driver.
+        return (
+            f"Triton cannot run ({type(error).__name__}: {error}); install the version that your "
+            "torch asks for, a C compiler and Python's headers"
+        )
+    return backend
+
+
+@functools.cache
+def backends_for(device: torch.device) -> Backends:
+    """The best that a device other than the CPU can run."""
+    if device.type != "cuda":
+        obstacle = "It has fast kernels only for CPUs and NVIDIA GPUs."
+        return Backends(portable, portable, (obstacle,))
+    rows: ModuleType = compiled
+    gemm, obstacles = _load_triton(device), []
+    if isinstance(reason := native.load_cuda(device.index), str):
+        rows = portable
+        obstacles.append(
+            f"Maps are built on the CPU, because {reason.rstrip('.')}. With nvcc on PATH, "
+            "reinstall by `SPARSEENGINE_CUDA=1 pip install --force-reinstall --no-deps "
+            "--no-cache-dir .` in sparseengine's source folder."
+        )
+    if isinstance(gemm, str):
+        obstacles.append(f"Convolutions run as plain torch calls, because {gemm}.")
+        gemm = portable
+    return Backends(gemm, rows, tuple(obstacles))
+
+
+def _backends(features: torch.Tensor) -> Backends:
+    if features.is_cpu:
+        return _host
+    device = features.device
+    backends = backends_for(device)
+    if backends.obstacles and device.type not in _warned:
+        _warned.add(device.type)
+        warnings.warn(
+            f"sparseengine gives right results on {device}, but by a slow path. "
+            + " ".join(backends.obstacles),
+            stacklevel=2,
+        )
+    return backends
 
 
 def gemm_backend(features: torch.Tensor) -> ModuleType:
     """A module with the functions of `cpu`."""
-    _require_host(features)
-    return cpu
+    return _backends(features).gemm
 
 
 def row_backend(features: torch.Tensor) -> ModuleType:
     """A module with the functions of `compiled`."""
-    _require_host(features)
-    return compiled
+    return _backends(features).rows
+
+
+@contextlib.contextmanager
+def simulated(path: str) -> Iterator[None]:
+    """For tests: sends CPU tensors down a GPU's path.
+
+    "shuffled" runs the functors as a GPU's executor does. "triton" adds the Triton kernels, and
+    needs TRITON_INTERPRET=1 to be set before Triton is imported. "portable" is the path of a GPU
+    with neither Triton nor the CUDA module.
+    """
+    global _host
+    if path == "triton":
+        _host = Backends(_triton(), compiled)
+    else:
+        _host = {"shuffled": _HOST, "portable": Backends(portable, portable)}[path]
+    native.host.set_shuffled(path != "portable")
+    try:
+        yield
+    finally:
+        _host = _HOST
+        native.host.set_shuffled(False)

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import torch
 
-from . import native
+from . import native, streams
 
 if TYPE_CHECKING:
     from .. import _C
@@ -15,11 +15,27 @@ if TYPE_CHECKING:
 _T = TypeVar("_T")
 
 
+def _cuda_tensors(value: object) -> Iterator[torch.Tensor]:
+    if isinstance(value, RowMap):
+        value = value.sources, value.targets
+    if isinstance(value, tuple | list):
+        for part in value:
+            yield from _cuda_tensors(part)
+    elif isinstance(value, torch.Tensor) and value.is_cuda:
+        yield value
+
+
 def cached(views: dict[Any, Any], name: object, build: Callable[[], _T]) -> _T:
     """Built outside inference mode, so that a later training step may save it for backward."""
     if name not in views:
         with torch.inference_mode(False), torch.no_grad():
-            views.setdefault(name, build())
+            value = build()
+        for tensor in _cuda_tensors(value):
+            streams.claim(tensor)
+        views.setdefault(name, value)
+    if streams.seen:
+        for tensor in _cuda_tensors(views[name]):
+            streams.share(tensor)
     return views[name]
 
 
@@ -55,6 +71,8 @@ class RowMap:
     def groups(self) -> tuple[torch.Tensor, torch.Tensor] | tuple[None, None]:
         """(starts, members): the pairs of target r are members[starts[r] : starts[r + 1]]."""
         targets = self.targets
+        streams.share(self.sources)
+        streams.share(targets)
         if targets is None:
             return None, None
 
@@ -119,7 +137,13 @@ class OffsetMap:
     def _oriented(self, first: _T, second: _T) -> tuple[_T, _T]:
         return (second, first) if self.reversed else (first, second)
 
+    def is_symmetric(self) -> bool:
+        """Whether the reverse is this same map with its offsets in the opposite order."""
+        return self._native.is_symmetric()
+
     def ranked_pairs(self) -> RankedPairs:
+        streams.share(self.input.order)
+        streams.share(self.output.order)
         inputs, outputs, starts = cached(
             self._views, "ranked", lambda: [t.to(self.device) for t in self._native.pairs()]
         )
@@ -129,10 +153,11 @@ class OffsetMap:
 
     def table(self) -> torch.Tensor:
         """int32 [volume, output rows]: the input row at each offset, or -1."""
-        shape = self.volume, self.output.rows
-        return self.view(
-            "table", lambda: self._native.table(self.reversed).view(shape).to(self.device)
-        )
+        return self.view("table", self.build_table)
+
+    def build_table(self) -> torch.Tensor:
+        """As `table`, for a caller that keeps only something derived from it."""
+        return self._native.table(self.reversed).view(self.volume, self.output.rows).to(self.device)
 
     def row_map(self) -> RowMap:
         """The pairs as rows, offset after offset. On a GPU, dropped pairs may follow."""

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import importlib
 import os
 import pkgutil
 import sys
+from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING
 
 import torch
+
+from . import streams
 
 _PACKAGE = __name__.partition(".")[0]
 _HUGE_PAGE = 2 << 20
@@ -30,7 +34,10 @@ def allocate(count: int, dtype: torch.dtype, device_index: int) -> torch.Tensor:
     """Storage for C++. Training cannot save inference tensors, so cached maps must not be such."""
     device = "cpu" if device_index < 0 else f"cuda:{device_index}"
     with torch.inference_mode(False):
-        return torch.empty(count, dtype=dtype, device=device)
+        tensor = torch.empty(count, dtype=dtype, device=device)
+    if device_index >= 0:
+        streams.claim(tensor)
+    return tensor
 
 
 def _find_openmp() -> int:
@@ -59,9 +66,35 @@ if _forced := os.environ.get("SPARSEENGINE_ISA"):
     host.use_instruction_set(_forced)
 
 
+def cuda_build_note() -> str:
+    """What the build said about the CUDA module."""
+    note = Path(host.__file__).with_name("_cuda_build.txt")
+    return note.read_text(encoding="utf-8") if note.exists() else "not built"
+
+
+@functools.cache
+def load_cuda(device_index: int) -> ModuleType | str:
+    """The CUDA module if it runs on this card, or else why it does not."""
+    if torch.version.hip:
+        return "the CUDA module does not run on ROCm"
+    try:
+        module = import_extension("_C_cuda")
+        module.probe(device_index)
+    except ModuleNotFoundError:
+        return f"the CUDA module was {cuda_build_note().splitlines()[0]}"
+    except (ImportError, RuntimeError) as error:
+        return f"the CUDA module ({cuda_build_note()}) cannot run here: {error}"
+    module.connect(allocate, streams.current)
+    module.on_share(streams.share)
+    return module
+
+
 def module_for(device: torch.device) -> ModuleType | None:
     """The compiled module that serves `device`, or None if the work must be done elsewhere."""
-    return host if device.type == "cpu" else None
+    if device.type != "cuda":
+        return host if device.type == "cpu" else None
+    loaded = load_cuda(torch.cuda.current_device() if device.index is None else device.index)
+    return None if isinstance(loaded, str) else loaded
 
 
 def home_of(device: torch.device) -> tuple[ModuleType, torch.device]:

@@ -1,0 +1,17 @@
+"""The functions of `cpu` and `compiled` in plain torch calls, for any device and dtype."""
+
+from .gemm import gather_gemm, weight_gradient
+from .norm import gradient_sums, moments, normalize, normalize_backward
+from .reduce import gather_max, gather_sum, pair_dot
+
+__all__ = [
+    "gather_gemm",
+    "gather_max",
+    "gather_sum",
+    "gradient_sums",
+    "moments",
+    "normalize",
+    "normalize_backward",
+    "pair_dot",
+    "weight_gradient",
+]

@@ -1,0 +1,95 @@
+"""Gather, `mm` and `index_add_` for each offset.
+
+No row occurs twice within an offset, so even where `index_add_` is atomic, the order of the
+additions is fixed. Products are written through `out=`, which autocast leaves alone.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+
+import torch
+
+from ..layout import accumulator
+from ..maps import OffsetMap
+
+
+def is_identity(offsets: OffsetMap) -> bool:
+    return offsets.volume == 1 and offsets.is_symmetric()
+
+
+def _pairs_by_offset(offsets: OffsetMap) -> Iterator[tuple[int, torch.Tensor, torch.Tensor]]:
+    rows = offsets.row_map()
+    assert rows.sources is not None and rows.targets is not None
+    starts = offsets.view("host starts", lambda: offsets.ranked_pairs().starts.tolist())
+    for offset, (start, end) in enumerate(itertools.pairwise(starts)):
+        if end > start:
+            yield offset, rows.sources[start:end], rows.targets[start:end]
+
+
+def _by_group(rows: torch.Tensor, groups: int) -> torch.Tensor:
+    """[rows, channels] as [groups, rows, channels / groups]."""
+    return rows.unflatten(1, (groups, rows.shape[1] // groups)).transpose(0, 1)
+
+
+def _product(rows: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
+    """With the weight of one offset."""
+    depth, groups, width = weight.shape
+    if groups == 1:
+        return torch.mm(rows, weight[:, 0], out=rows.new_empty(len(rows), width))
+    if depth == 1:
+        return (rows[:, :, None] * weight).flatten(1)
+    out = rows.new_empty(groups, len(rows), width)
+    torch.bmm(_by_group(rows, groups), weight.transpose(0, 1), out=out)
+    return out.transpose(0, 1).flatten(1)
+
+
+def _outer_product(rows: torch.Tensor, grad: torch.Tensor, groups: int) -> torch.Tensor:
+    """The weight gradient of one offset."""
+    depth, width = rows.shape[1] // groups, grad.shape[1] // groups
+    if groups == 1:
+        return torch.mm(rows.T, grad, out=rows.new_empty(depth, width))[:, None]
+    out = rows.new_empty(groups, depth, width)
+    torch.bmm(_by_group(rows, groups).transpose(1, 2), _by_group(grad, groups), out=out)
+    return out.transpose(0, 1)
+
+
+def gather_gemm(
+    features: torch.Tensor,
+    weight: torch.Tensor,
+    offsets: OffsetMap,
+    bias: torch.Tensor | None = None,
+    residual: torch.Tensor | None = None,
+    negative_slope: float | None = None,
+) -> torch.Tensor:
+    if is_identity(offsets):
+        # Autograd forbids writing in place to a view that a Function returns.
+        out = _product(features, weight[0]).contiguous().detach()
+    else:
+        shape = offsets.output.rows, weight.shape[2] * weight.shape[3]
+        out = features.new_zeros(shape, dtype=accumulator(features.dtype))
+        for offset, inputs, outputs in _pairs_by_offset(offsets):
+            terms = _product(features.index_select(0, inputs), weight[offset])
+            out.index_add_(0, outputs, terms.to(out.dtype))
+    for addend in (bias, residual):
+        if addend is not None:
+            out += addend
+    if negative_slope is not None:
+        out = (
+            torch.nn.functional.leaky_relu_(out, negative_slope) if negative_slope else out.relu_()
+        )
+    return out.to(features.dtype)
+
+
+def weight_gradient(
+    features: torch.Tensor, grad: torch.Tensor, offsets: OffsetMap, groups: int
+) -> torch.Tensor:
+    if is_identity(offsets):
+        return _outer_product(features, grad, groups)[None].contiguous().detach()
+    shape = offsets.volume, features.shape[1] // groups, groups, grad.shape[1] // groups
+    out = features.new_zeros(shape)
+    for offset, inputs, outputs in _pairs_by_offset(offsets):
+        rows = features.index_select(0, inputs)
+        out[offset] = _outer_product(rows, grad.index_select(0, outputs), groups)
+    return out

@@ -1,0 +1,48 @@
+"""Lets any CUDA stream use the coordinates and maps that another one built.
+
+Users order their own tensors between streams, but cannot see these. So each remembers the streams
+that have used it, its maker first. A new stream waits for the maker, and tells torch's allocator
+not to reuse the memory until its own work is done.
+"""
+
+from __future__ import annotations
+
+import torch
+
+# An attribute of the tensor. It holds plain integers, so that the tensor can still be pickled.
+_USERS = "_sparseengine_streams"
+seen: dict[tuple[int, int], torch.cuda.Stream] = {}  # By device index and handle.
+
+
+def current(device_index: int) -> int:
+    """The handle of the device's current stream, without the cost of a `Stream` object."""
+    handle = torch._C._cuda_getCurrentRawStream(device_index)
+    if (device_index, handle) not in seen:
+        seen[device_index, handle] = torch.cuda.current_stream(device_index)
+    return handle
+
+
+def _storage_owner(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor if tensor._base is None else tensor._base
+
+
+def claim(tensor: torch.Tensor) -> None:
+    """Notes that the current stream fills this CUDA tensor, unless its maker is known."""
+    vars(_storage_owner(tensor)).setdefault(_USERS, [current(tensor.get_device())])
+
+
+def share(tensor: torch.Tensor | None) -> None:
+    """Makes a claimed tensor safe to read on the current stream; ignores any other."""
+    if tensor is None or not tensor.is_cuda:
+        return
+    users = getattr(_storage_owner(tensor), _USERS, None)
+    index = tensor.get_device()
+    if users is None or (handle := current(index)) in users:
+        return
+    # A capture cannot wait for work outside it, and torch waits for the device before starting one.
+    if torch.cuda.is_current_stream_capturing():
+        return
+    stream = seen[index, handle]
+    stream.wait_stream(seen[index, users[0]])
+    tensor.record_stream(stream)
+    users.append(handle)

@@ -1,0 +1,129 @@
+"""The kernels of a convolution, which on the reverse map give its input gradient."""
+
+# mypy: allow-untyped-defs, allow-incomplete-defs
+import triton
+import triton.language as tl
+
+from .launch import kernel
+
+
+@triton.jit
+def _finish(total, bias, residual, out, at, channel, channels, inside, negative_slope):
+    if bias is not None:
+        total += tl.load(bias + channel, channel < channels, 0.0).to(tl.float32)
+    if residual is not None:
+        total += tl.load(residual + at, inside, 0.0).to(tl.float32)
+    # A ReLU must turn -inf into 0, which multiplying would not.
+    below = tl.where(negative_slope == 0, 0.0, total * negative_slope)
+    tl.store(out + at, tl.where(total < 0, below, total).to(out.dtype.element_ty), inside)
+
+
+@kernel
+def convolve(
+    features,
+    weight,
+    bias,
+    residual,
+    out,
+    partial,
+    order,
+    slot_counts,
+    slot_offsets,
+    neighbours,
+    negative_slope,
+    rows: int,
+    volume: int,
+    groups: int,
+    depth_units: int,
+    width_units: int,
+    mirrored: int,
+    TRANSPOSED: tl.constexpr,
+    DEPTH_UNIT: tl.constexpr,
+    WIDTH_UNIT: tl.constexpr,
+    PRECISION: tl.constexpr,
+    DEPTHWISE: tl.constexpr,
+    BLOCK_ROWS: tl.constexpr,
+    BLOCK_DEPTH: tl.constexpr,
+    BLOCK_WIDTH: tl.constexpr,
+):
+    """One program makes one block of channels of one group for one tile of rows.
+
+    `weight` is [volume, depth, groups, width], with depth and width exchanged if TRANSPOSED, and
+    its offsets are in the opposite order if `mirrored`. DEPTHWISE comes as one group of depth 1.
+    With several splits, the sums go to `partial`, [splits, rows, channels], for `add_splits`.
+    """
+    depth, width = depth_units * DEPTH_UNIT, width_units * WIDTH_UNIT
+    channels = groups * width
+    depth_blocks, width_blocks = tl.cdiv(depth, BLOCK_DEPTH), tl.cdiv(width, BLOCK_WIDTH)
+    # Programs that gather the same rows run together, and so find them in the cache.
+    program = tl.program_id(0)
+    column = program % width_blocks * BLOCK_WIDTH + tl.arange(0, BLOCK_WIDTH)
+    group = program // width_blocks % groups
+    tile = (program // (width_blocks * groups)).to(tl.int64)
+    lane = tl.arange(0, BLOCK_ROWS)
+
+    split, splits = tl.program_id(1), tl.num_programs(1)
+    steps = tl.load(slot_counts + tile) * depth_blocks
+    share = tl.cdiv(steps, splits)
+    total = tl.zeros([BLOCK_ROWS, BLOCK_WIDTH], tl.float32)
+    for step in range(split * share, tl.minimum((split + 1) * share, steps)):
+        slot = tile * volume + step // depth_blocks
+        offset = tl.load(slot_offsets + slot)
+        offset = tl.where(mirrored != 0, volume - 1 - offset, offset).to(tl.int64)
+        source = tl.load(neighbours + slot * BLOCK_ROWS + lane)[:, None]
+        if DEPTHWISE:
+            values = tl.load(
+                features + source.to(tl.int64) * width + column[None, :],
+                (source >= 0) & (column < width)[None, :],
+                0.0,
+            )
+            factors = tl.load(weight + offset * width + column, column < width, 0.0)
+            total += values.to(tl.float32) * factors.to(tl.float32)[None, :]
+        else:
+            inner = step % depth_blocks * BLOCK_DEPTH + tl.arange(0, BLOCK_DEPTH)
+            values = tl.load(
+                features
+                + source.to(tl.int64) * (groups * depth)
+                + (group * depth + inner)[None, :],
+                (source >= 0) & (inner < depth)[None, :],
+                0.0,
+            )
+            if TRANSPOSED:
+                within = (column[None, :] * groups + group) * depth + inner[:, None]
+            else:
+                within = (inner[:, None] * groups + group) * width + column[None, :]
+            factors = tl.load(
+                weight + offset * depth * channels + within,
+                (inner < depth)[:, None] & (column < width)[None, :],
+                0.0,
+            )
+            total = tl.dot(values, factors, total, input_precision=PRECISION)
+
+    row = tl.load(order + tile * BLOCK_ROWS + lane)[:, None]
+    channel = (group * width + column)[None, :]
+    at = row.to(tl.int64) * channels + channel
+    inside = (row >= 0) & (column < width)[None, :]
+    if splits == 1:
+        _finish(total, bias, residual, out, at, channel, channels, inside, negative_slope)
+    else:
+        tl.store(partial + split.to(tl.int64) * rows * channels + at, total, inside)
+
+
+@kernel
+def add_splits(
+    partial,
+    bias,
+    residual,
+    out,
+    negative_slope,
+    size: int,
+    channels: int,
+    splits: int,
+    BLOCK: tl.constexpr,
+):
+    """Only a few tiles are ever split, so int32 addresses all of `partial`."""
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    total = tl.zeros([BLOCK], tl.float32)
+    for split in range(splits):
+        total += tl.load(partial + split * size + at, at < size, 0.0)
+    _finish(total, bias, residual, out, at, at % channels, channels, at < size, negative_slope)

@@ -1,0 +1,187 @@
+"""The GPU's gather-GEMM back ends against the oracle."""
+
+import copy
+import random
+
+import pytest
+import torch
+
+import oracle
+import sparseengine as se
+from core.cases import assert_agrees, assert_near, key_of, random_sites, random_tensor
+from sparseengine._backends import dispatch
+
+pytestmark = pytest.mark.devices("triton", "portable", "cuda", "cuda-stream")
+DTYPES = [torch.float32, torch.float16, *[torch.bfloat16] * torch.cuda.is_available()]
+
+
+def map_between(inputs, outputs, offsets, device):
+    """The kernel map, and the oracle's pairs."""
+    source = key_of(inputs, 3, device)
+    target = source if outputs is inputs else key_of(outputs, 3, device)
+    kernel_map = source.manager.kernel_map(source, target, se.KernelShape(offsets))
+    return kernel_map, oracle.find_pairs(inputs, outputs, offsets)
+
+
+def sites(rows, seed=0):
+    rng = random.Random(seed)
+    found = random_sites(rng, 3, rows, placement="near", batch_size=1)
+    return rng.sample(found, len(found))
+
+
+def check(device, dtype, inputs, outputs, offsets, depth, width, groups=1):
+    kernel_map, pairs = map_between(inputs, outputs, offsets, device)
+    assert_agrees(
+        lambda x, w, b: se.functional.gather_gemm(x, w, kernel_map, b, groups),
+        lambda x, w, b: oracle.conv(x, w, b, pairs, len(outputs), groups),
+        [(len(inputs), depth), (len(offsets), depth // groups, width), (width,)],
+        device,
+        dtype,
+    )
+
+
+@pytest.fixture
+def launches(device, monkeypatch):
+    """The grid of the latest launch of each Triton kernel; None on the portable back end."""
+    backend = dispatch.gemm_backend(torch.empty(0, device=device))
+    if not backend.__name__.endswith("triton"):
+        return None
+    grids, launch = {}, backend.gemm.launch
+
+    def record(kernel, grid, *args, **named):
+        grids[kernel.__name__] = grid
+        launch(kernel, grid, *args, **named)
+
+    monkeypatch.setattr(backend.gemm, "launch", record)
+    return grids
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+@pytest.mark.parametrize(
+    ("size", "depth", "width"),
+    [(2, 3, 96), (2, 96, 96), (3, 20, 3), (3, 96, 20), (5, 3, 3), (1, 20, 96)],
+)
+def test_channels_and_volumes(device, dtype, size, depth, width):
+    own = sites(200 if size < 3 and depth < 100 else 30)
+    check(device, dtype, own, own, oracle.cube((size,) * 3), depth, width)
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+def test_several_blocks_of_channels(device, dtype):
+    own = sites(30)
+    check(device, dtype, own, own, [(0, 0, 0), (0, 0, 1)], 144, 256)
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+@pytest.mark.parametrize(
+    ("depth", "width", "groups"), [(20, 20, 20), (72, 72, 72), (6, 40, 2), (3, 6, 3), (1, 1, 1)]
+)
+def test_groups_between_different_sets(device, dtype, depth, width, groups):
+    offsets = [(0, 0, 0), (1, 0, -1), (0, 2, 0), (500, 0, 0)]
+    check(device, dtype, sites(190), sites(60, seed=1), offsets, depth, width, groups)
+
+
+@pytest.mark.parametrize(
+    "offsets", [[(1, 0, 0)], [(-1, 0, 0), (1, 0, 0), (0, 0, 0)], [(0, 1, 1), (0, -1, -1)]]
+)
+def test_only_mirrored_kernels_share_tiles_with_their_reverse(device, offsets):
+    own = sites(60)
+    check(device, torch.float32, own, own, offsets, 4, 5)
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+@pytest.mark.parametrize("groups", [1, 20])
+def test_split_sums(device, launches, dtype, groups):
+    own = sites(60)
+    check(device, dtype, own, own, oracle.cube((2, 3, 3)), 20, 20, groups)
+    assert launches is None or launches["convolve"][1] > 1
+    # The first offset's pairs reach into the last split, the second's do not, the third has none.
+    own = sites(900)
+    check(device, dtype, own, own, [(0, 0, 0), (1, 1, 0), (500, 0, 0)], 20, 20, groups)
+    assert launches is None or (launches["convolve"][1], launches["correlate"][1]) == (1, 2)
+
+
+@pytest.mark.parametrize(("input_rows", "output_rows"), [(0, 0), (0, 9), (9, 0), (1, 1)])
+def test_few_rows(device, input_rows, output_rows):
+    inputs, outputs = sites(input_rows), sites(output_rows)
+    check(device, torch.float32, inputs, outputs, oracle.cube((3, 3, 3)), 3, 20)
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+@pytest.mark.parametrize("slope", [None, 0.0, 0.25])
+@pytest.mark.parametrize("size", [1, 2, 3], ids=["mm", "whole", "split"])
+@pytest.mark.filterwarnings("ignore:invalid value")  # The interpreter computes both arms.
+def test_epilogue(device, dtype, slope, size):
+    own = sites(40)
+    kernel_map, pairs = map_between(own, own, oracle.cube((size,) * 3), device)
+    shapes = (len(own), 3), (size**3, 3, 20), (20,), (len(own), 20)
+    x, weight, bias, residual = (torch.randn(shape).to(device, dtype) for shape in shapes)
+    if slope == 0:
+        residual[0, 0] = -torch.inf
+    out = dispatch.gemm_backend(x).gather_gemm(
+        x, weight[:, :, None], kernel_map._offsets, bias, residual, slope
+    )
+    x, weight, bias, residual = (t.cpu().double() for t in (x, weight, bias, residual))
+    expected = oracle.conv(x, weight, bias, pairs, len(own)) + residual
+    if slope is not None:
+        expected = torch.where(expected < 0, (expected * slope).nan_to_num(), expected)
+    assert_near(out, expected)
+
+
+def test_a_nan_reaches_only_its_neighbours(device):
+    own = sites(60)
+    kernel_map, pairs = map_between(own, own, oracle.cube((2, 2, 2)), device)
+    x = torch.randn(len(own), 4, device=device)
+    x[0] = torch.nan
+    out = se.functional.gather_gemm(x, torch.ones(8, 4, 4, device=device), kernel_map)
+    reached = sorted(target for _, source, target in pairs if source == 0)
+    assert out.isnan().any(1).nonzero()[:, 0].tolist() == reached
+
+
+def test_operands_may_be_strided_or_misaligned(device):
+    own = sites(40)
+    kernel_map, pairs = map_between(own, own, oracle.cube((2, 2, 2)), device)
+    assert_agrees(
+        lambda x, w: se.functional.gather_gemm(x[1:].view(-1, 16), w[:, :, ::2], kernel_map),
+        lambda x, w: oracle.conv(x[1:].view(-1, 16), w[:, :, ::2], None, pairs, len(own)),
+        [(len(own) * 16 + 1,), (8, 16, 32)],
+        device,
+        torch.float32,
+    )
+
+
+def test_tf32_follows_torchs_setting(device):
+    own = sites(60)
+    kernel_map, pairs = map_between(own, own, oracle.cube((2, 2, 2)), device)
+    x, weight = torch.randn(len(own), 32), torch.randn(8, 32, 48)
+    expected = oracle.conv(x.double(), weight.double(), None, pairs, len(own))
+    errors = {}
+    for setting in ("high", "highest"):
+        torch.set_float32_matmul_precision(setting)
+        try:
+            out = se.functional.gather_gemm(x.to(device), weight.to(device), kernel_map)
+        finally:
+            torch.set_float32_matmul_precision("highest")
+        errors[setting] = (out.cpu() - expected).norm() / expected.norm()
+    assert errors["highest"] < 1e-6 and errors["high"] < 3e-3
+    assert device.type == "cpu" or errors["high"] > 1e-5
+
+
+def training_step(net, x, dtype):
+    with torch.autocast(x.device.type, torch.float16, enabled=dtype == torch.float16):
+        out = net(x).features
+    gradients = torch.autograd.grad(out.float().square().mean(), list(net.parameters()))
+    return [value.cpu().double() for value in (out, torch.cat([g.flatten() for g in gradients]))]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "limit"), [(torch.float32, 1e-4), (torch.float16, 3e-2)], ids=str
+)
+def test_a_training_step_of_a_unet(device, dtype, limit, monkeypatch):
+    net = se.models.MinkUNet(3, 5, "small", widths=(8, 16, 8), ndim=2)
+    x = random_tensor(device, ndim=2, rows=100)
+    found = training_step(copy.deepcopy(net).to(device), x, dtype)
+    monkeypatch.setattr(dispatch, "_host", dispatch._HOST)
+    expected = training_step(net.double(), x.to("cpu", torch.float64), torch.float64)
+    for value, truth in zip(found, expected, strict=True):
+        assert (value - truth).norm() < limit * truth.norm()
