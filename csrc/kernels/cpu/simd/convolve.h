@@ -10,20 +10,18 @@ __attribute__((noinline)) void multiply_rows(const T* const* sources, int64_t so
                                              T* const* targets, int64_t target_offset,
                                              int64_t count, const T* weights, int64_t stride,
                                              int64_t depth, int64_t vectors, bool fetch_ahead) {
-  for_tiles(count, vectors,
-            [=](int64_t first, auto rows, auto width) __attribute__((always_inline)) {
-              constexpr int kRows = rows.value;
-              const T* from[kRows];
-              SE_UNROLL
-              for (int r = 0; r < kRows; ++r) from[r] = sources[first + r] + source_offset;
-              if (fetch_ahead) {
-                for (int r = 0; r < kRows; ++r)
-                  prefetch(sources[first + kRows + r] + source_offset, depth);
-              }
-              multiply_tile<kRows, width.value>(
-                  [&](int r, int64_t i) { return from[r][i]; }, weights, stride, depth,
-                  [&](int r) { return targets[first + r] + target_offset; });
-            });
+  for_tiles(count, vectors, [=](int64_t first, auto rows, auto width) SE_INLINED {
+    constexpr int kRows = rows.value, kVectors = width.value;
+    const T* from[kRows];
+    SE_UNROLL
+    for (int r = 0; r < kRows; ++r) from[r] = sources[first + r] + source_offset;
+    for (int r = 0; fetch_ahead && r < kRows; ++r) {
+      prefetch(sources[first + kRows + r] + source_offset, depth);
+    }
+    multiply_tile<kRows, kVectors>([&](int r, int64_t i) { return from[r][i]; }, weights, stride,
+                                   depth, [&](int r) { return targets[first + r] + target_offset; },
+                                   [](int64_t) {});
+  });
 }
 
 template <class T>

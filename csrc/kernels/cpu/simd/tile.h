@@ -1,7 +1,8 @@
 // The register tile. The including file defines kVectorBytes and kRegisters, and includes this
 // inside an unnamed namespace.
 
-#define SE_INLINE inline __attribute__((always_inline))
+#define SE_INLINED __attribute__((always_inline))
+#define SE_INLINE inline SE_INLINED
 #define SE_UNROLL _Pragma("GCC unroll 16")
 
 template <class T>
@@ -72,22 +73,29 @@ SE_INLINE void store_some(T* to, Vector<T> value, int64_t count) {
 #endif
 }
 
+constexpr int kLineBytes = 64;
+
+// Into the second-level cache only, where it displaces nothing that the tile is using.
+SE_INLINE void prefetch_far(const void* address) { __builtin_prefetch(address, 0, 2); }
+
 template <class T>
 SE_INLINE void prefetch(const T* from, int64_t count) {
-  for (int64_t i = 0; i < count; i += 64 / sizeof(T)) __builtin_prefetch(from + i);
+  for (int64_t i = 0; i < count; i += kLineBytes / sizeof(T)) __builtin_prefetch(from + i);
 }
 
 // target(r)[0 : Vectors] += sum over i < depth of left(r, i) * right[i * stride, 0 : Vectors].
 // Every element is summed in the same order whatever the tile's size, so the way in which rows
-// fall into tiles, blocks and threads cannot change a result.
-template <int Rows, int Vectors, class T, class Left, class Target>
+// fall into tiles, blocks and threads cannot change a result. meanwhile(i) runs at each step; it
+// must be SE_INLINED, because GCC deletes calls to a function that only prefetches.
+template <int Rows, int Vectors, class T, class Left, class Target, class Meanwhile>
 SE_INLINE void multiply_tile(const Left& left, const T* right, int64_t stride, int64_t depth,
-                             const Target& target) {
+                             const Target& target, const Meanwhile& meanwhile) {
   Vector<T> sums[Rows][Vectors];
   SE_UNROLL
   for (int r = 0; r < Rows; ++r) {
     SE_UNROLL
     for (int v = 0; v < Vectors; ++v) sums[r][v] = Vector<T>{};
+    if constexpr (2 * Vectors > kMaxVectors) prefetch(target(r), Vectors * kLanes<T>);
   }
   int64_t i = 0;
   do {
@@ -100,6 +108,7 @@ SE_INLINE void multiply_tile(const Left& left, const T* right, int64_t stride, i
       SE_UNROLL
       for (int v = 0; v < Vectors; ++v) sums[r][v] += value * columns[v];
     }
+    meanwhile(i);
     right += stride;
   } while (++i < depth);
   SE_UNROLL
