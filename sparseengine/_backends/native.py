@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import importlib
+import math
 import os
 import pkgutil
 import sys
@@ -17,7 +18,7 @@ import torch
 from . import streams
 
 _PACKAGE = __name__.partition(".")[0]
-_HUGE_PAGE = 2 << 20
+_REUSED_BYTES = 1 << 20
 
 
 def import_extension(name: str) -> ModuleType:
@@ -104,8 +105,14 @@ def home_of(device: torch.device) -> tuple[ModuleType, torch.device]:
 
 
 def empty(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> torch.Tensor:
-    """`torch.empty` for a kernel's output: large host tensors get huge pages."""
-    tensor = torch.empty(shape, dtype=dtype, device=device)
-    if tensor.nbytes >= _HUGE_PAGE and tensor.is_cpu:
-        host.advise_huge_pages(tensor.data_ptr(), tensor.nbytes)
-    return tensor
+    """`torch.empty` for a kernel's output. Large host tensors reuse memory that is paged in."""
+    nbytes = math.prod(shape) * dtype.itemsize
+    if device.type != "cpu" or not _REUSED_BYTES <= nbytes < 2**60:
+        return torch.empty(shape, dtype=dtype, device=device)
+    try:
+        block = host.HostBlock(nbytes)
+    except MemoryError:
+        return torch.empty(shape, dtype=dtype, device=device)  # Raises torch's usual error.
+    # Not a view of the flat tensor: autograd forbids changing such an output in place.
+    storage = torch.frombuffer(block, dtype=dtype).untyped_storage()
+    return torch.empty(0, dtype=dtype, device=device).set_(storage, 0, shape)

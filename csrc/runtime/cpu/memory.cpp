@@ -5,6 +5,8 @@
 #include <cstdlib>
 #include <new>
 
+#include "runtime/cpu/block_cache.h"
+
 namespace se {
 
 void advise_huge_pages([[maybe_unused]] void* address, [[maybe_unused]] int64_t bytes) {
@@ -18,9 +20,9 @@ void advise_huge_pages([[maybe_unused]] void* address, [[maybe_unused]] int64_t 
 }
 
 std::shared_ptr<void> allocate_host(int64_t bytes) {
+  if (bytes >= kCachedBytes) return take_block(bytes);
   void* address = nullptr;
   if (bytes < 0 || posix_memalign(&address, 64, bytes ? bytes : 1)) throw std::bad_alloc();
-  advise_huge_pages(address, bytes);
   return {address, std::free};
 }
 

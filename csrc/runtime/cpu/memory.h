@@ -1,4 +1,4 @@
-// Host memory. Faulting in fresh 4 KB pages can cost more than the arithmetic that fills them.
+// Host memory. Faulting in fresh pages can cost as much as the arithmetic that fills them.
 #pragma once
 
 #include <cstdint>
@@ -8,6 +8,9 @@ namespace se {
 
 // Asks for huge pages under a fresh allocation, where the system offers them.
 void advise_huge_pages(void* address, int64_t bytes);
+
+// From this size on, allocate_host reuses blocks; see block_cache.h.
+constexpr int64_t kCachedBytes = 1 << 20;
 
 // Uninitialised and aligned to a cache line. Throws std::bad_alloc.
 std::shared_ptr<void> allocate_host(int64_t bytes);

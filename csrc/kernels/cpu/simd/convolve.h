@@ -24,6 +24,12 @@ __attribute__((noinline)) void multiply_rows(const T* const* sources, int64_t so
   });
 }
 
+// A tile over such rows is too brief to hide a fetch, so they are fetched while they are listed.
+template <class T>
+SE_INLINE bool has_short_rows(const Channels& channels) {
+  return channels.input_stride * sizeof(T) <= 2 * kLineBytes;
+}
+
 template <class T>
 void multiply_panels(const Convolution<T>& job, const ConvolutionBlock<T>& block, int64_t offset,
                      int64_t count) {
@@ -43,7 +49,7 @@ void multiply_panels(const Convolution<T>& job, const ConvolutionBlock<T>& block
       multiply_rows(block.sources, group * channels.depth + first, block.targets,
                     group * padded + column, count, weights + first * stride, stride,
                     least(slice, channels.depth - first), width / kLanes<T>,
-                    index == block.first_panel || panel == 0);
+                    !has_short_rows<T>(channels) && (index == block.first_panel || panel == 0));
     }
   }
 }
@@ -81,12 +87,17 @@ bool finish_rows(const Convolution<T>& job, const ConvolutionBlock<T>& block) {
   const bool activate = job.activate;
   const T slope = job.negative_slope;
   const Vector<T> zero = {};
+  constexpr int kRowsAhead = 12;
   for (int64_t group = begin / padded; group * padded < end; ++group) {
     const int64_t first = begin > group * padded ? begin - group * padded : 0;
     const int64_t stop = least(channels.width, end - group * padded);
     for (int64_t rank = block.begin; rank < block.end; ++rank) {
       const int64_t row = checked_row(job.pairs.output_order, rank, job.pairs.output_rows);
       if (row < 0) return false;
+      const int64_t later =
+          checked_row(job.pairs.output_order, rank + kRowsAhead, job.pairs.output_rows);
+      if (later >= 0)
+        prefetch(job.out + later * stride + group * channels.width + first, stop - first);
       T* sums = block.sums + (rank - block.begin) * block.sum_stride + group * padded;
       const int64_t at = row * stride + group * channels.width;
       T* out = job.out + at;
@@ -110,6 +121,7 @@ bool convolve(const Convolution<T>& job, const ConvolutionBlock<T>& block) {
   const int64_t input_stride = job.channels.input_stride, sum_stride = block.sum_stride;
   const T *features = job.features, **sources = block.sources;
   T *sums = block.sums, **targets = block.targets;
+  const bool short_rows = has_short_rows<T>(job.channels);
   for (int64_t offset = 0; offset < pairs.volume; ++offset) {
     const int64_t first = block.cursors[offset];
     const int64_t most = least(rows, pairs.starts[offset + 1] - first);
@@ -121,6 +133,10 @@ bool convolve(const Convolution<T>& job, const ConvolutionBlock<T>& block) {
           checked_row(pairs.input_order, pairs.inputs[first + count], pairs.input_rows);
       if (row < 0) return false;
       sources[count] = features + row * input_stride;
+      if (short_rows) {
+        __builtin_prefetch(sources[count]);
+        __builtin_prefetch(sources[count] + input_stride - 1);
+      }
       targets[count] = sums + target * sum_stride;
     }
     if (count == 0) continue;
