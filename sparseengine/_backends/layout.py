@@ -6,6 +6,8 @@ from typing import overload
 
 import torch
 
+from . import native
+
 
 def accumulator(dtype: torch.dtype) -> torch.dtype:
     """The type in which sums of `dtype` are formed."""
@@ -20,6 +22,8 @@ def prepared(tensor: torch.Tensor | None) -> torch.Tensor | None:
     """Contiguous; on the host, whose kernels have no half types, also widened to float32."""
     if tensor is None:
         return None
-    if tensor.is_cpu and tensor.dtype.itemsize == 2:
-        tensor = tensor.float()
-    return tensor.resolve_neg().contiguous()
+    widen = tensor.is_cpu and tensor.dtype.itemsize == 2
+    if tensor.is_contiguous() and not widen and not tensor.is_neg():
+        return tensor
+    dtype = torch.float32 if widen else tensor.dtype
+    return native.empty(tensor.shape, dtype, tensor.device).copy_(tensor.detach())

@@ -10,6 +10,7 @@ import torch.distributed as dist
 
 from .._arguments import as_tensor, check_device, check_floating, integer
 from .._backends.dispatch import row_backend
+from .._backends.layout import prepared
 from .._backends.maps import RowMap
 from .._traced import norm as traced
 from .._traced.breaks import is_traced, untraced, untraced_if_live
@@ -87,7 +88,7 @@ class _Normalize(torch.autograd.Function):
         _, wants_weight, wants_bias, wants_residual = ctx.needs_input_grad[:4]
         backend = row_backend(x)
         with torch.no_grad():
-            g = grad.contiguous()
+            g = grad if grad.is_contiguous() else prepared(grad).to(grad.dtype)
             sums = backend.gradient_sums(g, gate, x, items, mean)
             if count is None:
                 shift = slope = torch.zeros_like(mean)

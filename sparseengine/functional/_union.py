@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
+from .._backends import native
 from .._frame import check_same_grid
 from .._traced.breaks import untraced_if_live
 from ._operands import Rows, check_sparse, features_of, is_field, is_sparse, like
@@ -92,6 +93,27 @@ def features_on(x: Any, other: Any) -> torch.Tensor:
     return features
 
 
+class _JoinChannels(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, *parts: torch.Tensor) -> torch.Tensor:
+        ctx.widths = [part.shape[1] for part in parts]
+        out = native.empty((parts[0].shape[0], sum(ctx.widths)), parts[0].dtype, parts[0].device)
+        return torch.cat([part.detach() for part in parts], 1, out=out)
+
+    @staticmethod
+    def backward(ctx: Any, grad: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        return grad.split(ctx.widths, 1)
+
+
+def joined_channels(parts: Sequence[torch.Tensor]) -> torch.Tensor:
+    """`torch.cat(parts, 1)`; on the host into reused memory, as page faults would cost most."""
+    if torch.compiler.is_compiling() or not all(
+        part.is_cpu and part.dtype == parts[0].dtype for part in parts
+    ):
+        return torch.cat(list(parts), 1)
+    return _JoinChannels.apply(*parts)
+
+
 @untraced_if_live
 def cat(*tensors: Rows | Sequence[Rows]) -> Rows:
     """Joins the channels of tensors that have the same sites, in the first one's row order.
@@ -103,5 +125,5 @@ def cat(*tensors: Rows | Sequence[Rows]) -> Rows:
     operands: Sequence[Any] = _operands(tensors)
     first: Any = operands[0]
     return like(
-        first, torch.cat([features_of(first), *(features_on(first, x) for x in operands[1:])], 1)
+        first, joined_channels([features_of(first), *(features_on(first, x) for x in operands[1:])])
     )
