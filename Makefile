@@ -10,7 +10,7 @@ ifeq ($(shell nvidia-smi -L 2>/dev/null | grep -c GPU),0)
 export SPARSEENGINE_CUDA ?= 0
 endif
 
-.PHONY: demo test lint format bench clean
+.PHONY: demo test lint format bench sanitize clean
 
 demo: $(VENV)/.built
 	$(PYTHON) examples/segment.py $(ARGS)
@@ -30,6 +30,18 @@ format: $(VENV)/.extra-lint
 
 bench: $(VENV)/.built
 	$(PYTHON) -m benchmarks $(ARGS)
+
+# The native tests under ASan and UBSan (GCC on Linux), in a copy so that the usual build stays.
+SANITIZED ?= tests/core tests/ops tests/test_fusion.py tests/test_host_memory.py
+sanitize: $(VENV)/.built $(VENV)/.extra-test
+	$(INSTALL) pybind11 "setuptools>=77"
+	rm -rf build/sanitize && mkdir -p build/sanitize
+	cp -r csrc sparseengine tests examples benchmarks *.py pyproject.toml README.md LICENSE build/sanitize
+	cd build/sanitize && SPARSEENGINE_SANITIZE=1 SPARSEENGINE_CUDA=0 \
+	  $(abspath $(VENV))/bin/python setup.py -q build_ext --inplace
+	cd build/sanitize && PYTHONPATH=$$PWD ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
+	  LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
+	  $(abspath $(VENV))/bin/python -m pytest -q --capture=sys $(SANITIZED) $(ARGS)
 
 clean:
 	rm -rf build *.egg-info sparseengine/*.so $(VENV)/.built

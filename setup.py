@@ -23,6 +23,17 @@ X86_FLAGS = {
     "avx2.cpp": ["-mavx2", "-mfma"],
     "avx512.cpp": ["-mavx512f", "-mavx512vl", "-mavx512dq", "-mavx512bw", "-mfma"],
 }
+# For `make sanitize`. Python's own flags include -fwrapv, which would hide signed overflow.
+SANITIZERS = ["-fsanitize=address,undefined"] if os.environ.get("SPARSEENGINE_SANITIZE") else []
+if SANITIZERS:
+    FLAGS += [
+        *SANITIZERS,
+        "-O1",
+        "-g1",
+        "-fno-wrapv",
+        "-fstrict-overflow",
+        "-fno-sanitize-recover=all",
+    ]
 INCLUDE_DIRS = ["csrc", pybind11.get_include()]
 JOBS = int(os.environ.get("MAX_JOBS") or 0) or min(os.cpu_count() or 1, 16)
 
@@ -84,7 +95,10 @@ class ParallelBuild(build_ext):
         with ThreadPoolExecutor(JOBS) as pool:
             objects = list(pool.map(compile_one, ext.sources))
         self.compiler.link_shared_object(
-            objects, self.get_ext_fullpath(ext.name), extra_postargs=["-pthread"], target_lang="c++"
+            objects,
+            self.get_ext_fullpath(ext.name),
+            extra_postargs=["-pthread", *SANITIZERS],
+            target_lang="c++",
         )
 
 
