@@ -25,7 +25,7 @@ from ._arguments import (
 from ._backends import native
 from ._backends.maps import OffsetMap, RowMap, cached
 from ._frame import Bounds, BoundsLike, Cells, Frame
-from ._traced.breaks import untraced
+from ._traced.breaks import untraced_methods
 from .kernel_map import KernelMap
 from .kernel_shape import KernelShape, KernelSize, kernel_size_for
 from .key import CoordinateKey, check_key, wrap
@@ -73,6 +73,7 @@ def _fitted(frame: Frame, key: _C.Key, rows: int) -> Frame:
     return frame
 
 
+@untraced_methods
 class CoordinateManager:
     """Hands out keys to coordinate sets and caches the kernel maps between them.
 
@@ -98,7 +99,6 @@ class CoordinateManager:
         """How many kernel maps it holds."""
         return sum(manager.map_count() for manager in self._natives.values())
 
-    @untraced
     def insert(
         self,
         coordinates: torch.Tensor,
@@ -118,14 +118,12 @@ class CoordinateManager:
         key, _, inverse = self._insert(rows, frame)
         return key, torch.arange(len(key), device=key.device) if inverse is None else inverse.long()
 
-    @untraced
     def stride(self, key: CoordinateKey, stride: Ints) -> CoordinateKey:
         """The sites floored to multiples of `key.stride * stride`; sorted and cached. A stride
         of 1 gives the key itself."""
         check_key(key, "key")
         return self._floor(key, scaled(key.stride, per_axis(stride, key.ndim, "stride")))
 
-    @untraced
     def expand(
         self,
         key: CoordinateKey,
@@ -147,17 +145,14 @@ class CoordinateManager:
         limits = _frame.covering(_frame.parse_bounds(bounds, key.ndim), stride)
         return self._expand(key, shape._encode(step), stride, limits)
 
-    @untraced
     def prune(self, key: CoordinateKey, mask: torch.Tensor) -> CoordinateKey:
         """The rows where the bool [rows] mask is true, in their order."""
         return self._select(check_key(key, "key"), mask)[0]
 
-    @untraced
     def union(self, keys: Sequence[CoordinateKey]) -> CoordinateKey:
         """The sites that are in any of the sets; sorted."""
         return self._unite([check_key(key, "each key") for key in keys])[0]
 
-    @untraced
     def locate(self, key: CoordinateKey, coordinates: torch.Tensor) -> torch.Tensor:
         """int64 [N]: for each integer [N, 1 + D] coordinate the row whose cell holds it, or -1."""
         check_key(key, "key")
@@ -167,7 +162,6 @@ class CoordinateManager:
             raise ValueError(f"got {queries.shape[1] - 1}D coordinates for {key.ndim}D sites")
         return self._locate(key, queries).long()
 
-    @untraced
     def kernel_map(
         self,
         input: CoordinateKey,

@@ -6,17 +6,20 @@ Tracing it would guard on row counts and native objects, and so compile again fo
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor
+from torch._C._dynamo.eval_frame import get_eval_frame_callback
 from torch.compiler import is_compiling, is_dynamo_compiling
 from torch.utils._pytree import tree_leaves
 
 from .library import is_fake
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+_Class = TypeVar("_Class", bound=type)
 
 
 def is_traced(tensor: Tensor) -> bool:
@@ -26,7 +29,9 @@ def is_traced(tensor: Tensor) -> bool:
 
 # Unlike torch.compiler.disable, this imports the compiler only when it is first called.
 @torch._disable_dynamo
-def between_graphs(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+def _between_graphs(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    # Compiled on its own, a wrapper would guard on the shape of every argument.
+    torch._dynamo.eval_frame.skip_code(_WRAPPER_CODE)
     return function(*args, **kwargs)
 
 
@@ -50,26 +55,40 @@ def _refuse_export(function: Callable[..., Any], arguments: object) -> None:
 
 
 def _guarded(function: _Function, always: bool) -> _Function:
+    @functools.wraps(function)
     def run(*args: Any, **kwargs: Any) -> Any:
-        # Spelt out: the compiler passes over a frame that does not name torch, into `function`.
-        if torch.compiler.is_compiling() and (
-            always or _any_live(args) or _any_live(list(kwargs.values()))
-        ):
-            if is_dynamo_compiling():
-                return between_graphs(function, args, kwargs)
+        if is_dynamo_compiling():
+            if always or _any_live([*args, *kwargs.values()]):
+                return _between_graphs(function, args, kwargs)
+        elif get_eval_frame_callback():  # Between two graphs, the compiler waits for the next call.
+            if always or _between_graphs(_any_live, [[*args, *kwargs.values()]], {}):
+                return _between_graphs(function, args, kwargs)
+        elif is_compiling() and (always or _any_live([*args, *kwargs.values()])):
             _refuse_export(function, (args, kwargs))
         return function(*args, **kwargs)
 
-    # The compiler limits its cache per code object, so each function needs its own.
-    run.__code__ = run.__code__.replace(co_name=function.__name__)
-    return cast(_Function, functools.wraps(function)(run))
+    return cast(_Function, run)
+
+
+_WRAPPER_CODE = _guarded(_any_live, True).__code__
 
 
 def untraced(function: _Function) -> _Function:
-    """Under `torch.compile`, the function runs as it is, between two graphs."""
+    """Under `torch.compile`, the function runs as it is, between two graphs.
+
+    A Function's backward needs this too, since a compiled training step may call it.
+    """
     return _guarded(function, True)
 
 
 def untraced_if_live(function: _Function) -> _Function:
     """As `untraced`, except on plain tensors and on the sites of a `MapPlan`."""
     return _guarded(function, False)
+
+
+def untraced_methods(cls: _Class) -> _Class:
+    """`untraced` for the constructor and every public method that the class itself defines."""
+    for name, member in list(vars(cls).items()):
+        if inspect.isfunction(member) and (name == "__init__" or not name.startswith("_")):
+            setattr(cls, name, untraced(member))
+    return cls

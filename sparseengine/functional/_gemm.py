@@ -15,6 +15,7 @@ from .._arguments import as_tensor, check_device, check_floating, integer
 from .._backends.dispatch import gemm_backend
 from .._backends.maps import OffsetMap
 from .._traced import gemm as traced
+from .._traced.breaks import untraced
 from .._traced.pairs import Pairs
 from ..kernel_map import KernelMap
 from ._autograd import autocast_dtype
@@ -39,6 +40,7 @@ class _GatherGemm(torch.autograd.Function):
         return gemm_backend(features).gather_gemm(features, weight, offsets, bias)
 
     @staticmethod
+    @untraced
     def backward(ctx: Any, grad: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
         features, weight = ctx.saved_tensors
         wants_features, wants_weight, wants_bias, _ = ctx.needs_input_grad
@@ -63,6 +65,7 @@ class _WeightGradient(torch.autograd.Function):
         return gemm_backend(features).weight_gradient(features, grad, offsets, groups)
 
     @staticmethod
+    @untraced
     def backward(ctx: Any, weight: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
         features, grad = ctx.saved_tensors
         wants_features, wants_grad = ctx.needs_input_grad[:2]

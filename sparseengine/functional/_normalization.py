@@ -82,6 +82,7 @@ class _Normalize(torch.autograd.Function):
         return out
 
     @staticmethod
+    @untraced
     def backward(ctx: Any, grad: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
         x, weight, gate = ctx.saved_tensors
         (mean, _, count, items, pool), inverse = ctx.statistics, ctx.inverse

@@ -11,7 +11,7 @@ from .._backends.dispatch import row_backend
 from .._backends.layout import accumulator
 from .._backends.maps import RowMap
 from .._traced import rows as traced
-from .._traced.breaks import is_traced
+from .._traced.breaks import is_traced, untraced
 from ..kernel_map import KernelMap
 from ._autograd import first_order_only
 from ._operands import map_input
@@ -29,6 +29,7 @@ class _GatherSum(torch.autograd.Function):
         return row_backend(features).gather_sum(features, rows, weights, None, mean)
 
     @staticmethod
+    @untraced
     def backward(ctx: Any, grad: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
         features, weights = ctx.saved_tensors
         rows, (wants_features, wants_weights, _, _) = ctx.rows, ctx.needs_input_grad
@@ -54,6 +55,7 @@ class _PairDot(torch.autograd.Function):
         return row_backend(sources).pair_dot(sources, targets, rows, heads)
 
     @staticmethod
+    @untraced
     def backward(ctx: Any, weights: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
         sources, targets = ctx.saved_tensors
         wants_sources, wants_targets = ctx.needs_input_grad[:2]
@@ -76,6 +78,7 @@ class _GatherMax(torch.autograd.Function):
         return out
 
     @staticmethod
+    @untraced
     def backward(ctx: Any, grad: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
         (winners,) = ctx.saved_tensors
         routed = row_backend(grad).gather_sum(grad.detach(), ctx.rows.reverse(), None, winners)
