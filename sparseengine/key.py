@@ -73,7 +73,6 @@ class CoordinateKey:
         state.key = weakref.ref(self)
 
     @property
-    @untraced
     def coordinates(self) -> torch.Tensor:
         """int32 [rows, 1 + D], batch index first. A copy: writing to it does not move the sites."""
         return self._coordinates.clone()

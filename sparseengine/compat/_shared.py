@@ -9,6 +9,7 @@ from torch import nn
 
 from .._backends.maps import RowMap
 from .._frame import Frame
+from .._traced.breaks import untraced
 from ..key import CoordinateKey
 from ..nn._normalization import run_batch_norm, training_group
 from ..nn._sequential import has_hooks
@@ -28,6 +29,7 @@ def is_plain_norm(module: object) -> bool:
     return is_plain(module, nn.BatchNorm1d, nn.SyncBatchNorm)
 
 
+@untraced
 def fused_norm(
     norm: nn.Module,
     features: torch.Tensor,

@@ -86,10 +86,6 @@ class PlannedKey(CoordinateKey):
         return self._tensor(f"{self._ask('coordinates')}_coordinates")
 
     @property
-    def coordinates(self) -> Tensor:
-        return self._coordinates.clone()
-
-    @property
     def batch_size(self) -> int:
         return self._tensor(f"{self._ask('items')}_batch").shape[0]
 

@@ -10,6 +10,7 @@ import torch
 from torch import nn
 
 from ..._arguments import as_tensor
+from ..._traced.breaks import untraced
 from ...functional._dense import dense_rows
 from ._common import MinkowskiModuleBase
 from ._manager import default_manager
@@ -83,6 +84,7 @@ def dense_coordinates(shape: Sequence[int]) -> torch.Tensor:
     )
 
 
+@untraced
 def to_sparse(
     x: torch.Tensor,
     format: str | None = None,
@@ -110,6 +112,7 @@ def to_sparse(
     return sparse_on(key, manager, features)
 
 
+@untraced
 def to_sparse_all(
     dense_tensor: torch.Tensor, coordinates: torch.Tensor | None = None
 ) -> SparseTensor:

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from ..._backends.maps import RowMap
+from ..._traced.breaks import untraced
 from ...functional._reduce import move_rows, reduce_rows
 from ._common import MinkowskiModuleBase, old_spellings
 from ._convolution import kernel_or_new
@@ -28,6 +29,7 @@ __all__ = [
 ]  # fmt: skip
 
 
+@untraced
 def _pooled(
     x: SparseTensor, mode: PoolingMode, kernel: KernelGenerator, transposed: bool, sites: Any
 ) -> SparseTensor:
@@ -153,6 +155,7 @@ class MinkowskiPoolingTranspose(MinkowskiPoolingBase):
         self.kernel_generator.expand_coordinates |= expand_coordinates
 
 
+@untraced
 def _pooled_globally(x: Tensor, mode: PoolingMode, sites: Any) -> SparseTensor:
     rows, manager = x._key._sites, x._manager
     pooled = reduce_rows(x._rows(), rows._items(), pooling_reduction(mode))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import torch
 
 from ..._backends.maps import RowMap
+from ..._traced.breaks import untraced
 from ...functional._reduce import move_rows
 from ...functional._union import check_same_channels
 from ._common import MinkowskiModuleBase
@@ -15,6 +16,7 @@ from ._rows import Tensor, check_rows
 from ._tensors import SparseTensor, check_sparse, tensor_of
 
 
+@untraced
 def _spread(x: Tensor, pooled: SparseTensor, layer: object) -> torch.Tensor:
     """[rows of x, C]: for each row, the row of `pooled` that has its batch index."""
     rows, sites = check_rows(x, layer)._key._sites, check_sparse(pooled, layer)._key._sites

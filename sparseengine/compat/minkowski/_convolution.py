@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 from ..._arguments import integer
+from ..._traced.breaks import untraced
 from ...functional._gemm import convolve
 from ._common import MinkowskiModuleBase, checked_dimension, old_spellings
 from ._enums import ConvolutionMode
@@ -34,6 +35,7 @@ def kernel_or_new(
     return generator
 
 
+@untraced
 def _convolved(
     x: SparseTensor,
     weight: torch.Tensor,

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from ..._arguments import MAX_AXES, describe, integer
+from ..._traced.breaks import untraced_methods
 from ...kernel_map import KernelMap
 from ._common import axis_values
 from ._enums import MinkowskiAlgorithm, RegionType, SparseTensorOperationMode
@@ -26,6 +27,7 @@ def _with_maps(insertion: Insertion) -> tuple[CoordinateMapKey, _Pair]:
     return key, (long_rows(first, rows, device), long_rows(inverse, rows, device))
 
 
+@untraced_methods
 class CoordinateManager(Registry):
     """Holds coordinate sets over `D` axes. Every tensor that it returns is a copy.
 

@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 from ... import functional
+from ..._traced.breaks import untraced
 from ...tensor import SparseTensor as NativeTensor
 from .._shared import fused_norm, is_plain_norm
 from ._common import MinkowskiModuleBase
@@ -75,6 +76,7 @@ class MinkowskiSyncBatchNorm(MinkowskiBatchNorm):
         return synced
 
 
+@untraced
 def _normalized(
     x: Tensor, weight: torch.Tensor | None, bias: torch.Tensor | None, eps: float
 ) -> torch.Tensor:

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from ..._traced.breaks import untraced
 from ...functional._reduce import move_rows, reduce_rows
 from ...functional._union import check_same_channels
 from ._common import MinkowskiModuleBase
@@ -17,6 +18,7 @@ from ._points import interpolation_map, native_points, present_pairs
 from ._tensors import SparseTensor, check_sparse, sparse_on
 
 
+@untraced
 def _pruned(x: SparseTensor, mask: torch.Tensor) -> SparseTensor:
     key, rows = x._manager._pruned(x._key, mask)
     return sparse_on(key, x._manager, move_rows(x._rows(), rows))
@@ -54,6 +56,7 @@ class MinkowskiPruning(MinkowskiModuleBase):
         return _pruned(check_sparse(input, self), mask)
 
 
+@untraced
 def _summed(tensors: Sequence[SparseTensor]) -> SparseTensor:
     if not tensors:
         raise ValueError("a union needs at least one tensor")
@@ -98,6 +101,7 @@ class MinkowskiInterpolationFunction:
     """`apply` gives (features at the points, site rows, point rows, weights)."""
 
     @staticmethod
+    @untraced
     def apply(
         input_features: torch.Tensor,
         tfield: torch.Tensor,

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import torch
 
 from ..._arguments import as_tensor, describe, matrix, row_features
+from ..._traced.breaks import untraced
 from ._enums import SparseTensorQuantizationMode
 from ._key import CoordinateMapKey
 from ._manager import CoordinateManager, check_manager, default_manager
@@ -86,6 +87,7 @@ class Tensor:
     features = feats = F
 
     @property
+    @untraced
     def C(self) -> torch.Tensor:
         """[rows, 1 + D], batch index first. A copy: writing to it does not move the rows."""
         if self._C is None:
@@ -162,6 +164,7 @@ class Tensor:
         return self
 
     @property
+    @untraced
     def decomposition_permutations(self) -> list[torch.Tensor]:
         """The rows of each batch item."""
         if self._batch_rows is None:

@@ -8,6 +8,7 @@ import torch
 
 from ..._arguments import INDEX_DTYPES, MAX_ROWS, as_tensor, check_device, describe, integer, matrix
 from ..._backends.maps import RowMap
+from ..._traced.breaks import untraced
 from ...functional._reduce import reduce_rows
 
 
@@ -32,6 +33,7 @@ def _entries(rows: object, cols: object, size: Sequence[int], mat: torch.Tensor)
     return RowMap(sources, targets, width, height)
 
 
+@untraced
 def spmm(
     rows: torch.Tensor,
     cols: torch.Tensor,
@@ -58,6 +60,7 @@ class MinkowskiSPMMFunction:
     """`apply` is `spmm`."""
 
     @staticmethod
+    @untraced
     def apply(
         rows: torch.Tensor,
         cols: torch.Tensor,
@@ -73,6 +76,7 @@ class MinkowskiSPMMAverageFunction:
     """`apply` gives each output row the mean of the rows of `mat` listed for it."""
 
     @staticmethod
+    @untraced
     def apply(
         rows: torch.Tensor,
         cols: torch.Tensor,
@@ -87,6 +91,7 @@ class MinkowskiDirectMaxPoolingFunction:
     """`apply` gives each output row the maximum of the input rows listed for it."""
 
     @staticmethod
+    @untraced
     def apply(
         in_map: torch.Tensor,
         out_map: torch.Tensor,

@@ -9,6 +9,7 @@ import torch
 
 from ... import functional
 from ..._backends.maps import RowMap
+from ..._traced.breaks import untraced, untraced_methods
 from ...functional._reduce import move_rows, reduce_rows
 from ...functional._union import check_same_channels
 from ...functional._voxelization import merge_rows
@@ -23,6 +24,7 @@ from ._points import Points, interpolation_map, native_points
 from ._rows import Operation, Tensor, check_rows, name_of, name_of_input
 
 
+@untraced_methods
 class SparseTensor(Tensor):
     """Features [rows, C] on integer sites [rows, 1 + D], batch index first, or on those of a key.
 
@@ -96,11 +98,13 @@ class SparseTensor(Tensor):
         return self._key
 
     @property
+    @untraced
     def unique_index(self) -> torch.Tensor:
         """int64 [rows]: for each site, the first of the given rows that lie on it."""
         return long_rows(self._first, len(self), self.device)
 
     @property
+    @untraced
     def inverse_mapping(self) -> torch.Tensor:
         """int64 [N]: for each given row, its site."""
         return long_rows(self._inverse, len(self), self.device)
@@ -111,6 +115,7 @@ class SparseTensor(Tensor):
     def _like(self, features: torch.Tensor) -> SparseTensor:
         return sparse_on(self._key, self._manager, features)
 
+    @untraced
     def _over_union(self, other: Tensor, operation: Operation) -> SparseTensor:
         other = check_sparse(other, "arithmetic with a SparseTensor")
         check_same_channels(self._F, other._F, single_ok=True)
@@ -178,6 +183,7 @@ class SparseTensor(Tensor):
         return move_rows(values, RowMap(self._inverse, None, len(self), len(self._inverse)))
 
 
+@untraced_methods
 class TensorField(Tensor):
     """Features [N, C] on real-valued points [N, 1 + D], batch index first.
 
@@ -221,6 +227,7 @@ class TensorField(Tensor):
     def _like(self, features: torch.Tensor) -> TensorField:
         return field_on(self._key, self._manager, features, self.quantization_mode)
 
+    @untraced
     def _over_union(self, other: Tensor, operation: Operation) -> TensorField:
         return self._like(operation(self._F, features_on(self, other)))
 
@@ -284,6 +291,7 @@ def check_sparse(x: object, operation: object) -> SparseTensor:
     return x
 
 
+@untraced
 def features_on(x: Tensor, other: object) -> torch.Tensor:
     """The features of `other` in the row order of `x`, which must have the same sites or points."""
     other = check_rows(other, "combining tensors")

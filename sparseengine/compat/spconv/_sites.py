@@ -14,6 +14,7 @@ import torch
 from ..._arguments import INT32_MAX, MAX_BATCH_SIZE, int32_coordinates, integer, per_axis
 from ..._backends.maps import RowMap
 from ..._frame import Cells, Frame
+from ..._traced.breaks import untraced
 from ...functional._reduce import move_rows
 from ...functional._voxelization import merge_rows
 from ...key import CoordinateKey
@@ -90,11 +91,14 @@ class Sites:
 
     @property
     def indices(self) -> torch.Tensor:
-        if self._indices is None:
-            assert self._grid is not None
-            with torch.inference_mode(False):
-                self._indices = self._grid.indices()
-            self._remember(self._indices)
+        return self._first_indices() if self._indices is None else self._indices
+
+    @untraced
+    def _first_indices(self) -> torch.Tensor:
+        assert self._grid is not None
+        with torch.inference_mode(False):
+            self._indices = self._grid.indices()
+        self._remember(self._indices)
         return self._indices
 
     def _remember(self, indices: torch.Tensor) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
 
@@ -77,7 +77,9 @@ class IndiceData:
         self._source, self._target = (grid, grid) if window.subm else _output_grid(grid, window)
 
     def _offsets(self) -> OffsetMap:
-        return offset_map(self._source.key, self._target.key, geometry_of(self._window))
+        return cast(
+            OffsetMap, offset_map(self._source.key, self._target.key, geometry_of(self._window))
+        )
 
     def _input_sites(self) -> Sites:
         return self._sites if self._sites.holds(self._given) else Sites(grid=self._given)

@@ -9,6 +9,7 @@ import torch
 
 from ...._arguments import MAX_AXES, as_tensor, describe, floats_per_axis, int32_coordinates
 from ...._frame import Frame
+from ...._traced.breaks import untraced
 from ....manager import CoordinateManager
 from .._common import floored, old_spellings, site_rows
 from .._maps import long_rows
@@ -53,6 +54,7 @@ def _distinct(cells: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     return long_rows(first, len(sites), sites.device), long_rows(inverse, len(sites), sites.device)
 
 
+@untraced
 def unique_coordinate_map(
     coordinates: torch.Tensor, tensor_stride: Any = 1
 ) -> tuple[torch.Tensor, torch.Tensor]:
@@ -95,6 +97,7 @@ def _agreed_labels(labels: Any, first: torch.Tensor, inverse: torch.Tensor, igno
 
 
 @old_spellings(coords="coordinates", feats="features")
+@untraced
 def sparse_quantize(
     coordinates: Any,
     features: Any = None,

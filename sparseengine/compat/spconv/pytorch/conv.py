@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 from ...._arguments import choice, integer
+from ...._traced.breaks import untraced
 from ....functional._gemm import convolve
 from .. import constants
 from .._sites import Grid
@@ -102,6 +103,7 @@ class SparseConvolution(WindowLayer):
         # Moving whole rows is the cheap part of the permutation; the kernels do the transpose.
         return weight.flatten(1, -2).transpose(0, 1).contiguous().transpose(1, 2)
 
+    @untraced
     def forward(
         self, input: SparseConvTensor, add_input: SparseConvTensor | None = None
     ) -> SparseConvTensor:

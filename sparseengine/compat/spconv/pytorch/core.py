@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from ...._arguments import INDEX_DTYPES, as_tensor, describe, matrix, per_axis, row_features
+from ...._traced.breaks import untraced
 from ....functional._dense import _scatter, dense_rows
 from .._sites import Grid, Sites
 from .._windows import IndiceData
@@ -70,6 +71,7 @@ class SparseConvTensor:
         self.benchmark, self.benchmark_record = benchmark, dict[str, Any]()
 
     @classmethod
+    @untraced
     def from_dense(cls, x: torch.Tensor) -> SparseConvTensor:
         """The sites of a channels-last [B, *shape, C] tensor where any channel is non-zero."""
         features, indices, (batch_size, *shape) = dense_rows(x, True, None)
@@ -125,6 +127,7 @@ class SparseConvTensor:
     def find_indice_pair(self, key: Any) -> IndiceData | None:
         return None if key is None else self.indice_dict.get(key)
 
+    @untraced
     def dense(self, channels_first: bool = True) -> torch.Tensor:
         """[batch_size, C, *spatial_shape], or with the channels last."""
         grid = self._grid()

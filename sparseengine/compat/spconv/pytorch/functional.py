@@ -7,6 +7,7 @@ import functools
 import torch
 
 from ...._frame import Frame
+from ...._traced.breaks import untraced
 from ....functional._reduce import reduce_rows
 from ....functional._union import check_same_channels
 from ..._shared import unite
@@ -16,6 +17,7 @@ from .core import SparseConvTensor, _check_sparse
 __all__ = ["sparse_add", "sparse_add_hash_based"]
 
 
+@untraced
 def sparse_add(*tens: SparseConvTensor) -> SparseConvTensor:
     """The sum, on every site that any of the tensors has.
 

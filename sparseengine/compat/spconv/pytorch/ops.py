@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from ...._arguments import per_axis
+from ...._traced.breaks import untraced
 from .._sites import Sites
 from .._windows import IndiceData, Window
 from ..core import ConvAlgo
@@ -45,6 +46,7 @@ def get_deconv_output_size(
     return list(window.output_shape(input_size))
 
 
+@untraced
 def get_indice_pairs(
     indices: torch.Tensor,
     batch_size: int,

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from ...._backends.maps import RowMap
+from ...._traced.breaks import untraced
 from ....functional._reduce import reduce_rows
 from .._windows import IndiceData
 from ..core import ConvAlgo
@@ -42,6 +43,7 @@ class _Pool(WindowLayer):
         self._set_window(ndim, kernel_size, stride, padding, dilation, 0, subm)
         self._set_options(indice_key, algo, record_voxel_count)
 
+    @untraced
     def forward(self, input: SparseConvTensor) -> SparseConvTensor:
         grid = self._input_grid(input)
         joint = IndiceData(input._sites, grid, self._window())
@@ -124,6 +126,7 @@ class SparseAvgPool4d(_FixedAxes, SparseAvgPool):
 class _GlobalPool(SparseModule):
     _reduce: str
 
+    @untraced
     def forward(self, input: SparseConvTensor) -> torch.Tensor:
         grid = _check_sparse(input, self)._grid()
         items = grid.key._items()

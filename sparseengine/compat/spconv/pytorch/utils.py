@@ -10,6 +10,7 @@ import torch
 
 from ...._arguments import MAX_AXES, MAX_ROWS, as_tensor, describe, floats_per_axis, integer
 from ...._backends.maps import RowMap
+from ...._traced.breaks import untraced
 from .._sites import new_grid
 
 __all__ = ["PointToVoxel", "gather_features_by_pc_voxel_id"]
@@ -65,6 +66,7 @@ class PointToVoxel:
         """
         return self.generate_voxel_with_id(pc, clear_voxels, empty_mean)[:3]
 
+    @untraced
     def generate_voxel_with_id(
         self, pc: torch.Tensor, clear_voxels: bool = True, empty_mean: bool = False
     ) -> tuple[torch.Tensor, ...]:
