@@ -1,9 +1,25 @@
-# GPU targets, for the Makefile to include.
+# GPU targets, for the Makefile to include. docs/gpu.md describes them.
 
-PYTHON ?= python3
+OLD_TRITON := $(VENV)/triton-3.6
 
-.PHONY: cuda
+.PHONY: gpu-check cuda-compile triton-compile
 
-# Compiles and links the CUDA module in place, for one architecture. Needs nvcc but no card.
-cuda:
+# On a machine with a card. It uses the Python that is there and downloads nothing.
+gpu-check:
+	$(SYSTEM_PYTHON) tests/gpu/check_card.py $(ARGS)
+
+# Compiles and links the CUDA module for one architecture, and imports it. Needs nvcc, but no card.
+cuda-compile: $(VENV)/.built $(VENV)/.extra-test
+	$(INSTALL) pybind11 "setuptools>=77"
 	SPARSEENGINE_CUDA=1 TORCH_CUDA_ARCH_LIST=9.0 $(PYTHON) setup.py -q build_ext --inplace
+	$(PYTHON) -c "import sparseengine._C_cuda"
+	$(PYTHON) -m pytest -q tests/gpu/test_cuda_module.py
+
+# Compiles the Triton kernels for sm_80 and sm_90, under the newest Triton and 3.6. Needs no card.
+triton-compile: $(VENV)/.built $(VENV)/.extra-test $(OLD_TRITON)/.installed
+	PYTHONPATH=$(OLD_TRITON) $(PYTHON) tests/gpu/compile_kernels.py 80 90 $(ARGS) & old=$$!; \
+	  $(PYTHON) tests/gpu/compile_kernels.py 80 90 $(ARGS); new=$$?; wait $$old && exit $$new
+
+$(OLD_TRITON)/.installed: | $(PYTHON)
+	$(PYTHON) -m pip install --quiet --no-deps --upgrade --target $(OLD_TRITON) triton==3.6.0
+	@touch $@

@@ -62,6 +62,7 @@ class ParallelBuild(build_ext):
         module = Path(self.build_lib, self.get_ext_filename("sparseengine._C_cuda"))
         # What `python -m sparseengine` says about the module, or about its absence.
         note = module.with_name("_cuda_build.txt")
+        note.parent.mkdir(parents=True, exist_ok=True)
         note.write_text(self.build_cuda_module(module, wanted), encoding="utf-8")
         for built in (module, note) if self.inplace else ():
             Path("sparseengine", built.name).unlink(missing_ok=True)

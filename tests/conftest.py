@@ -15,11 +15,13 @@ DEVICES = {
     "cuda-stream": "the same, on a side stream",
 }
 
-collect_ignore = ["gpu/compile_kernels.py"]  # A script, which turns the interpreter off.
+collect_ignore = ["gpu/check_card.py", "gpu/compile_kernels.py"]  # Scripts.
 
 # Triton decides at import whether a process interprets or compiles.
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"
+else:
+    torch.backends.cudnn.allow_tf32 = False  # Dense convolutions serve as references.
 
 
 def pytest_addoption(parser):
@@ -48,6 +50,7 @@ def pytest_generate_tests(metafunc):
     else:
         names = chosen or ["cpu", "shuffled", "cuda", "cuda-stream"]
     names = [name for name in names if "cuda" not in name or torch.cuda.is_available()]
+    # With no name left, pytest skips the test.
     metafunc.parametrize("device", names, indirect=True)
 
 

@@ -102,6 +102,7 @@ def simulated(path: str) -> Iterator[None]:
     with neither Triton nor the CUDA module.
     """
     global _host
+    outer = _host
     if path == "triton":
         _host = Backends(_triton(), compiled)
     else:
@@ -110,5 +111,5 @@ def simulated(path: str) -> Iterator[None]:
     try:
         yield
     finally:
-        _host = _HOST
+        _host = outer
         native.host.set_shuffled(False)
