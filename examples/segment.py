@@ -22,6 +22,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
             (commands.predict if options.predict else commands.train)(options, processes)
     except (OSError, ValueError, ImportError) as error:
         sys.exit(f"error: {error}")
+    except KeyboardInterrupt:
+        sys.exit("interrupted" if options.predict else "interrupted; add --resume to go on")
 
 
 if __name__ == "__main__":

@@ -105,10 +105,9 @@ def _score(
     task, names = model.task, list(model.task.classes)
     counts = np.zeros((len(names), len(names)), np.int64)
     drawn = max(scans, key=lambda target: len(scans[target]))
+    labeller = model.labeller(task.label, options.amp)
     for target, cloud in scans.items():
-        labelled = tiling.predict_points(
-            model.labeller(task.label, options.amp), cloud, **_tiling(model, options, processes)
-        )
+        labelled = tiling.predict_points(labeller, cloud, **_tiling(model, options, processes))
         truth, predicted = (
             data.class_indices(points, task.label, task.classes) for points in (cloud, labelled)
         )
@@ -169,14 +168,9 @@ def predict(options: Namespace, processes: Processes) -> None:
     targets = labelled_paths(sources, options.out / "labelled", options.format, sources)
     scenes = [([source], [target]) for source, target in zip(sources, targets, strict=True)]
     label = options.label or model.task.label
+    labeller, grid = model.labeller(label, options.amp), _tiling(model, options, processes)
     for scene_sources, scene_targets in [(sources, targets)] if options.adjoining else scenes:
-        tiling.predict_files(
-            model.labeller(label, options.amp),
-            scene_sources,
-            scene_targets,
-            progress=True,
-            **_tiling(model, options, processes),
-        )
+        tiling.predict_files(labeller, scene_sources, scene_targets, progress=True, **grid)
         processes.say("\n".join(f"Labelled: {target}" for target in scene_targets))
     if options.show and processes.is_first:
         _show(targets[0], label)

@@ -51,13 +51,13 @@ class Segmenter(torch.nn.Module):
 
     def labeller(self, label: str, amp: bool) -> Callable[[PointCloud], dict[str, np.ndarray]]:
         """A function for `se.tiling`, which gives each point the first code of its class."""
-        self.eval()
+        frozen = se.fuse(self)
         codes = np.array([codes[0] for codes in self.task.classes.values()])
         codes = codes.astype(np.min_scalar_type(codes.max()) if codes.min() >= 0 else codes.dtype)
 
         def predict(tile: PointCloud) -> dict[str, np.ndarray]:
             with torch.autocast(self.head.weight.device.type, torch.bfloat16, enabled=amp):
-                logits = self(self.make_field([tile]))
+                logits = frozen(self.make_field([tile]))
             return {label: codes[logits.argmax(1).cpu().numpy()]}
 
         return predict
