@@ -6,6 +6,7 @@ import zlib
 from collections.abc import Sequence
 
 import numpy as np
+import torch
 
 from sparseengine.io import PointCloud
 
@@ -90,17 +91,18 @@ class Crops:
     def sample(self, rng: np.random.Generator, side: float) -> PointCloud:
         cloud, x, labelled = self._clouds[rng.choice(len(self._clouds), p=self._chances)]
         center = cloud.xyz[rng.choice(labelled)]
-        strip = cloud[slice(*np.searchsorted(x, [center[0] - side, center[0] + side]))]
+        start, stop = np.searchsorted(x, [center[0] - side, center[0] + side])
+        near = start + np.flatnonzero(abs(cloud.xyz[start:stop, 1] - center[1]) < side)
         angle, mirror = rng.uniform(0, 2 * np.pi), rng.choice([-1, 1])
         cos, sin = np.cos(angle), np.sin(angle)
         turn = np.array([[cos, sin * mirror, 0], [-sin, cos * mirror, 0], [0, 0, 1]])
         scales = rng.uniform([0.8, 0.8, 0.6], [1.2, 1.2, 1.3])
-        # einsum, since a BLAS call would wake a second thread pool beside torch's.
-        xyz = np.einsum("ni,ij->nj", strip.xyz - center, turn * scales)
+        # In torch, since numpy's BLAS would wake a second thread pool.
+        xyz = (torch.from_numpy(cloud.xyz[near] - center) @ torch.from_numpy(turn * scales)).numpy()
         reach = np.maximum(abs(xyz[:, 0]), abs(xyz[:, 1]))
         kept = (rng.random(len(xyz)) < rng.uniform(0.6, 1.1)) | (reach == 0)  # never the centre
         rows = np.flatnonzero((reach < side / 2) & kept)
-        crop = strip[rows]
+        crop = cloud[near[rows]]
         crop.xyz = xyz[rows] + rng.uniform(0, side, 3)  # anywhere on the voxel grid
         if "intensity" in crop:
             crop = crop.with_attributes(intensity=crop["intensity"] * rng.uniform(0.8, 1.25))

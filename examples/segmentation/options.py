@@ -72,7 +72,7 @@ def _parser(description: str) -> argparse.ArgumentParser:
     add = parser.add_argument_group("running").add_argument
     add("--device", default="cpu", help="such as cpu or cuda (%(default)s)")
     add("--amp", action="store_true", help="mixed precision, in bfloat16")
-    add("--tile-size", type=count, default=256, help="side of a tile, in voxels (%(default)s)")
+    add("--tile-size", type=count, default=192, help="side of a tile, in voxels (%(default)s)")
     add("--halo", type=whole, default=32, help="context around a tile, in voxels (%(default)s)")
     add("--adjoining", action="store_true", help="the --predict files are parts of one scene")
     return parser
