@@ -41,6 +41,19 @@ def integer(value: Any, name: str, low: int = 1, high: int = MAX_STRIDE) -> int:
     return number
 
 
+def real(value: Any, name: str, low: float = 0, high: float = math.inf) -> float:
+    if not isinstance(value, float | int | np.floating | np.integer):
+        raise TypeError(f"{name} must be a number, got {describe(value)}")
+    if not low <= value <= high:
+        raise ValueError(f"{name} must be from {low} to {high}, got {value}")
+    return float(value)
+
+
+def has_axes(value: object) -> bool:
+    """Whether this is a sequence or an array, rather than a single value."""
+    return isinstance(value, Sequence) or getattr(value, "ndim", 0) > 0
+
+
 def _spread(value: Any, ndim: int, name: str) -> Sequence[Any]:
     if isinstance(value, torch.Tensor | np.ndarray):
         value = value.tolist()

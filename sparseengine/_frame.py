@@ -15,6 +15,7 @@ from ._arguments import (
     Floats,
     Ints,
     floats_per_axis,
+    has_axes,
     integer,
     per_axis,
 )
@@ -52,7 +53,7 @@ def parse_bounds(bounds: Any, ndim: int) -> Bounds | None:
         return None
     if isinstance(bounds, torch.Tensor | np.ndarray):
         bounds = bounds.tolist()
-    is_pair = isinstance(bounds, Sequence) and len(bounds) == 2 and hasattr(bounds[0], "__len__")
+    is_pair = isinstance(bounds, Sequence) and len(bounds) == 2 and any(map(has_axes, bounds))
     # A coarse cell may reach past the last int32 coordinate.
     lower, upper = (
         per_axis(side, ndim, "bounds", 2 * INT32_MIN, 2 * (INT32_MAX + 1))

@@ -53,6 +53,16 @@ def _join_tensors(samples: Sequence[SparseTensor]) -> SparseTensor:
     return SparseTensor(features, CoordinateManager()._insert(torch.cat(rows), frame)[0])
 
 
+def _join_rows(samples: Sequence[torch.Tensor]) -> torch.Tensor:
+    first = samples[0]
+    for sample in samples:
+        if sample.ndim != first.ndim or sample.shape[1:] != first.shape[1:]:
+            raise ValueError(
+                f"cannot concatenate samples of shapes {list(first.shape)} and {list(sample.shape)}"
+            )
+    return torch.cat(list(samples))
+
+
 def _join_fields(samples: Sequence[TensorField]) -> TensorField:
     features, starts = _joined_features(samples), _first_items(samples)
     batch = torch.cat([field.batch + start for field, start in zip(samples, starts, strict=False)])
@@ -87,7 +97,7 @@ def collate(samples: Sequence[Any]) -> Any:
                 f"{type(samples[matches.index(False)]).__name__}"
             )
     if isinstance(first, torch.Tensor | np.ndarray) and first.ndim:
-        return torch.cat([as_tensor(sample, "a sample") for sample in samples])
+        return _join_rows([as_tensor(sample, "a sample") for sample in samples])
     if isinstance(first, Mapping):
         if any(sample.keys() != first.keys() for sample in samples):
             raise ValueError(f"every sample must have the keys {list(first)}")

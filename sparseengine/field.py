@@ -9,6 +9,7 @@ import torch
 
 from . import functional
 from ._arguments import (
+    FEATURE_DTYPES,
     INDEX_DTYPES,
     MAX_AXES,
     MAX_BATCH_SIZE,
@@ -36,9 +37,13 @@ __all__ = ["TensorField"]
 
 def _checked_points(value: object) -> torch.Tensor:
     points = as_tensor(value, "points")
-    if points.ndim != 2 or not 1 <= points.shape[1] <= MAX_AXES or points.is_complex():
+    if (
+        points.ndim != 2
+        or not 1 <= points.shape[1] <= MAX_AXES
+        or points.dtype not in FEATURE_DTYPES + INDEX_DTYPES
+    ):
         raise ValueError(
-            f"points must be real [N, D] with D from 1 to {MAX_AXES}, got {describe(points)}"
+            f"points must be floating-point or signed integer [N, D] with D from 1 to {MAX_AXES}, got {describe(points)}"
         )
     integer(points.shape[0], "the number of points", 0, MAX_ROWS)
     if points.numel() and not bool(torch.stack(points.detach().aminmax()).isfinite().all()):

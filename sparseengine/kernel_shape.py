@@ -81,7 +81,9 @@ class KernelShape:
         """A block over the axes marked "cube", plus an arm along each axis marked "cross"."""
         sizes = _sizes(size, len(axes))
         in_block = [choice(kind, "an axis", ("cube", "cross")) == "cube" for kind in axes]
-        parts = [_block([n if full else 1 for n, full in zip(sizes, in_block, strict=True)])]
+        block = [n if full else 1 for n, full in zip(sizes, in_block, strict=True)]
+        _check_volume(math.prod(block) + sum(sizes) - sum(block))
+        parts = [_block(block)]
         for axis, n in enumerate(sizes):
             parts.append(_block([n if other == axis else 1 for other in range(len(sizes))]))
         return cls(np.unique(np.concatenate(parts), axis=0))

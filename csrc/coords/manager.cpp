@@ -8,6 +8,7 @@ namespace {
 
 constexpr int64_t kMaxStride = int64_t{1} << 30;
 constexpr int64_t kMaxOffset = int64_t{1} << 33;
+constexpr int64_t kMaxLookups = int64_t{1} << 36;
 
 // `sets` are those that the work reads.
 template <class Work>
@@ -35,10 +36,14 @@ Site stride_by_column(const Stride& stride, int columns) {
   return site;
 }
 
-Offsets offsets_from(const std::string& bytes, int columns) {
+// The offsets that are to be tried on each of `rows` sites.
+Offsets offsets_from(const std::string& bytes, int columns, int64_t rows) {
   require(!bytes.empty() && bytes.size() % (sizeof(int64_t) * (columns - 1)) == 0,
           "the kernel offsets do not have ", columns - 1, " axes");
   Offsets offsets(bytes.size() / sizeof(int64_t));
+  const int64_t volume = offsets.size() / (columns - 1);
+  require(rows <= kMaxLookups / volume, rows, " rows times ", volume,
+          " kernel offsets is beyond the limit of ", kMaxLookups);
   std::memcpy(offsets.data(), bytes.data(), bytes.size());
   for (const int64_t offset : offsets) {
     require(offset >= -kMaxOffset && offset <= kMaxOffset, "a kernel offset of ", offset,
@@ -149,7 +154,7 @@ Key Key::expand(const std::string& offsets, const Stride& stride,
   const int columns = set_->sites.columns;
   const Site step = stride_by_column(stride, columns);
   const Box box = box_from(bounds, columns);
-  const Offsets shifts = offsets_from(offsets, columns);
+  const Offsets shifts = offsets_from(offsets, columns, set_->sites.rows);
   return derive(bytes_of(step) + bytes_of(box) + offsets, stride,
                 [&](Executor& ex) { return expand_sites(ex, set_->sites, shifts, step, box); });
 }
@@ -207,7 +212,8 @@ std::shared_ptr<KernelMap> Manager::kernel_map(const Key& input, const Key& outp
   if (const auto found = maps_.find(name); found != maps_.end()) return found->second;
   require(input->sites.columns == output->sites.columns && input->device == output->device,
           "the two coordinate sets differ in their axes or their device");
-  const Offsets shifts = offsets_from(offsets, input->sites.columns);
+  const int64_t rows = greater(input->sites.rows, output->sites.rows);
+  const Offsets shifts = offsets_from(offsets, input->sites.columns, rows);
   const bool symmetric =
       input.pointer() == output.pointer() && is_mirrored(shifts, input->sites.columns - 1);
   auto map = std::make_shared<KernelMap>(

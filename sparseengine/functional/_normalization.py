@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 import torch.distributed as dist
 
-from .._arguments import as_tensor, check_device, check_floating, integer
+from .._arguments import FEATURE_DTYPES, check_device, check_floating, describe, integer, real
 from .._backends.dispatch import row_backend
 from .._backends.layout import prepared
 from .._backends.maps import RowMap
@@ -132,12 +132,13 @@ def _check(
     features: torch.Tensor, operation: str, eps: float, **vectors: torch.Tensor | None
 ) -> None:
     check_floating(features, operation)
-    if not eps >= 0:
-        raise ValueError(f"eps must not be negative, got {eps}")
+    real(eps, "eps")
     for name, vector in vectors.items():
         if vector is None:
             continue
-        if as_tensor(vector, name).shape != features.shape[1:]:
+        if not isinstance(vector, torch.Tensor) or vector.dtype not in FEATURE_DTYPES:
+            raise TypeError(f"{name} must be a floating-point tensor, got {describe(vector)}")
+        if vector.shape != features.shape[1:]:
             raise ValueError(
                 f"{operation} got features with {features.shape[1]} channels, "
                 f"but its {name} has shape {list(vector.shape)}"
@@ -232,7 +233,7 @@ def batch_norm(
             pool,
             running_mean,
             running_var,
-            momentum,
+            real(momentum, "momentum", 0, 1),
             features,
             weight,
             bias,

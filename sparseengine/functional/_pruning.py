@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections.abc import Sized
+from typing import TYPE_CHECKING, cast
 
 import torch
 
-from .._arguments import MAX_ROWS, Ints, as_tensor, check_device, describe, per_axis
+from .._arguments import MAX_ROWS, Ints, as_tensor, check_device, describe, has_axes, per_axis
 from .._traced.breaks import untraced_if_live
 from ._operands import check_sparse
 from ._reduce import move_rows
@@ -36,15 +37,11 @@ def topk_mask(x: SparseTensor, scores: torch.Tensor, k: Ints) -> torch.Tensor:
     """
     check_sparse(x, "top-k pruning")
     scores = as_tensor(scores, "scores").detach()
-    if scores.shape not in ((len(x),), (len(x), 1)):
-        raise ValueError(f"scores must be [{len(x)}], one per row; got {describe(scores)}")
+    if scores.shape not in ((len(x),), (len(x), 1)) or scores.is_complex():
+        raise ValueError(f"scores must be real [{len(x)}], one per row; got {describe(scores)}")
     check_device(scores, "scores", x.device, "the sites are")
-    if (
-        isinstance(k, list | tuple | torch.Tensor)
-        and getattr(k, "ndim", 1) > 0
-        and len(k) != x.batch_size
-    ):
-        raise ValueError(f"k has {len(k)} entries for {x.batch_size} batch items")
+    if has_axes(k) and (entries := len(cast(Sized, k))) != x.batch_size:
+        raise ValueError(f"k has {entries} entries for {x.batch_size} batch items")
     limits = torch.tensor(
         per_axis(k, x.batch_size, "k", 0, MAX_ROWS), dtype=torch.int64, device=x.device
     )

@@ -153,7 +153,8 @@ def _given(key: CoordinateKey, sites: object, stride: Cells) -> CoordinateKey:
         rows = int32_coordinates(sites)
         if rows.shape[1] != 1 + key.ndim:
             raise ValueError(f"got {rows.shape[1] - 1}D sites for a {key.ndim}D input")
-        frame = key._frame._replace(stride=stride, bounds=None)
+        items = max(key.batch_size, int(rows[:, 0].max()) + 1 if len(rows) else 0)
+        frame = key._frame._replace(stride=stride, batch_size=items, bounds=None)
         given, first, _ = key.manager._insert(rows, frame, False, key)
         if first is not None:
             raise ValueError(f"the {len(rows)} given sites hold only {len(given)} distinct ones")

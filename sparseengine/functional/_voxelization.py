@@ -16,6 +16,7 @@ from .._arguments import (
     check_device,
     choice,
     describe,
+    integer,
 )
 from .._backends.maps import RowMap, cached
 from .._frame import BoundsLike, Frame, parse_frame
@@ -164,6 +165,7 @@ def voxelize_labels(
     check_sparse(x, "voxelize_labels")
     check_field(field, "voxelize_labels")
     choice(mode, "mode", ("vote", "unanimous"))
+    ignore_index = integer(ignore_index, "ignore_index", -(2**63), 2**63 - 1)
     labels = as_tensor(labels, "labels")
     if labels.dtype not in INDEX_DTYPES or labels.shape != (len(field),):
         raise ValueError(

@@ -34,6 +34,12 @@ def _fusable(first: nn.Module, second: nn.Module) -> bool:
     )
 
 
+def _is_plain(module: nn.Module) -> bool:
+    """Judged by who wrote `forward`, which parametrized layers and many subclasses inherit."""
+    written_in = getattr(type(module).forward, "__module__", None) or ""
+    return written_in.startswith("torch.nn.modules.") and not isinstance(module, nn.Sequential)
+
+
 def _run(modules: Iterable[nn.Module], x: Any) -> Any:
     pending = list(modules)[::-1]
     while pending:
@@ -43,10 +49,7 @@ def _run(modules: Iterable[nn.Module], x: Any) -> Any:
             x = module(x, relu=True)
         elif type(module) is nn.Sequential and not has_hooks(module):
             pending.extend(list(module)[::-1])
-        elif (
-            type(module).__module__.startswith("torch.nn.modules.")
-            and type(module) is not nn.Sequential
-        ):
+        elif _is_plain(module):
             x = on_features(module, x)
         else:
             x = module(x)
