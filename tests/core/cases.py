@@ -2,11 +2,17 @@
 
 import contextlib
 import math
+import mmap
+import os
 import random
-
-import torch
+import subprocess
+import sys
+from pathlib import Path
 
 import oracle
+import pytest
+import torch
+
 import sparseengine as se
 
 # Well inside int32, so that kernels and strides still fit, but too far apart for 64-bit keys.
@@ -141,3 +147,30 @@ def threads(count):
         yield
     finally:
         torch.set_num_threads(before)
+
+
+def collate_and_apply(network, samples):
+    """A `collate_fn` that a spawned worker can import."""
+    batch = se.collate(samples)
+    with torch.no_grad():
+        return batch, network(batch)
+
+
+def memory_used(resident):
+    """Bytes of this process in memory, or else of its address space. Linux only."""
+    return int(Path("/proc/self/statm").read_text().split()[resident]) * mmap.PAGESIZE
+
+
+measures_memory = pytest.mark.skipif(
+    sys.platform != "linux" or "asan" in os.environ.get("LD_PRELOAD", ""),
+    reason="needs Linux and the ordinary allocator",
+)
+
+
+def run_python(code):
+    """In a fresh interpreter, so that a crash, a hang or a memory cap stays there."""
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    command = [sys.executable, "-X", "faulthandler", "-c", code]
+    result = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=600)
+    assert result.returncode == 0, result.stderr[-4000:]
+    return result

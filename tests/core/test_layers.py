@@ -2,12 +2,10 @@
 
 import random
 
+import oracle
 import pytest
 import torch
 import torch.nn.functional as dense
-
-import oracle
-import sparseengine as se
 from core.cases import (
     assert_agrees,
     coordinates,
@@ -17,6 +15,8 @@ from core.cases import (
     random_tensor,
     sites_of,
 )
+
+import sparseengine as se
 from sparseengine import functional as F
 
 RULES = [
