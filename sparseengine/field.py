@@ -43,7 +43,8 @@ def _checked_points(value: object) -> torch.Tensor:
         or points.dtype not in FEATURE_DTYPES + INDEX_DTYPES
     ):
         raise ValueError(
-            f"points must be floating-point or signed integer [N, D] with D from 1 to {MAX_AXES}, got {describe(points)}"
+            f"points must be floating-point or signed integer [N, D] with D from 1 to {MAX_AXES}, "
+            f"got {describe(points)}"
         )
     integer(points.shape[0], "the number of points", 0, MAX_ROWS)
     if points.numel() and not bool(torch.stack(points.detach().aminmax()).isfinite().all()):

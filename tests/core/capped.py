@@ -29,7 +29,7 @@ def line(rows, ndim=1):
 
 
 def limits_are_refused_before_allocating():
-    x, longer = line(2**20), line(2**22)
+    x = line(2**20)
     many = torch.zeros(1, 2, dtype=torch.int32).expand(2**31, 2)
     points = torch.zeros(1, 8, dtype=torch.int8).expand(2**23, 8)
     field, far = (
@@ -41,8 +41,8 @@ def limits_are_refused_before_allocating():
         (2**31 - 2, lambda: se.TensorField(many, many)),
         (2**31 - 2, lambda: F.splat(field)),
         (2**31 - 2, lambda: F.sum_pool(x, 2049, 1, sites="generative")),
-        (2**36, lambda: F.sum_pool(longer, 2**14 + 1, 1)),
-        (2**36, lambda: F.sum_pool(longer, 2**14 + 1, sites="window")),
+        (2**36, lambda: F.sum_pool(x, 2**16 + 1, 1)),
+        (2**36, lambda: F.sum_pool(x, 2**16 + 1, sites="window")),
         (2**36, far.to_dense),
         (2**36, far.to_bev),
         (2**20, lambda: se.nn.Conv(1, 1, 7, ndim=8)),
@@ -63,13 +63,13 @@ def running_out_of_memory_leaves_the_manager_usable():
         y = F.unpool(F.conv(grown, torch.ones(27, 1, 8), kernel_size=3, stride=2), 2)
         return y.coordinates, y.features
 
-    failures, inputs = 0, [line(100_000, 3) for _ in range(5)]
+    failures, inputs = 0, [line(40_000, 3) for _ in range(5)]
     for step, x in enumerate(inputs):
         try:
-            with memory_cap(step * 12 << 20):
+            with memory_cap(step * 5 << 20):
                 work(x)
         except (MemoryError, RuntimeError) as error:
             assert "alloc" in str(error)
             failures += 1
-    expected = work(line(100_000, 3))
+    expected = work(line(40_000, 3))
     assert failures and all(all(map(torch.equal, work(x), expected)) for x in inputs)

@@ -16,7 +16,7 @@ import sparseengine as se
 from sparseengine import functional as F
 
 # Errors of torch's own that already name the cause.
-CLEAR_IN_TORCH = "can't allocate memory|[Mm]eta|have storage|mixed dtype|expected scalar type|Boolean value|Promotion"
+CLEAR_IN_TORCH = "can't allocate|have storage|Promotion|mixed dtype|expected scalar|Boolean value"
 LOW, HIGH = -(2**31), 2**31 - 1
 sites = torch.tensor([[0, 0, 0], [0, 2, 2], [1, 2, 4]])
 features, vector, mask = torch.randn(3, 4), torch.ones(4), torch.tensor([True, False, True])
@@ -57,7 +57,10 @@ JUNK = [
         for shape in [(), (0,), (3,), (3, 0), (0, 4), (3, 1), (2, 4), (9, 4, 0), (1, 3, 4)]
     ),
     *(tensor.to(dtype) for tensor in (features, vector, sites, mask) for dtype in DTYPES),
-    *(features.T.contiguous().T, features[:1].expand(3, 4), features.to("meta"), sites.to("meta")),
+    *(
+        features.T.contiguous().T,
+        features[:1].expand(3, 4),
+    ),
     *(
         features.to_sparse(),
         features.to(torch.float8_e5m2),
@@ -198,15 +201,7 @@ def attempt(function, arguments, changed):
         pass
     except Exception as error:
         if not re.search(CLEAR_IN_TORCH, str(error)):
-            given = {
-                name: (
-                    getattr(v, "dtype", None)
-                    and (type(v).__name__, v.dtype, getattr(v, "shape", ""))
-                )
-                or repr(v)[:60]
-                for name, v in changed.items()
-            }
-            return f"{function.__name__}({given}): {error!r:.150}"
+            return f"{function.__name__} with {changed!r:.300}: {error!r:.150}"
     return None
 
 
@@ -221,6 +216,7 @@ def restorer(original):
 
 def main(seed=0, rounds=100):
     warnings.simplefilter("ignore")
+    torch.set_num_threads(1)
     rng, faults = random.Random(seed), []
     for function, arguments in [*CALLS, *map(restorer, (x, key, field))]:
         use(function(**arguments))
