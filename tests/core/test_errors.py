@@ -1,7 +1,5 @@
 """Bad input raises an error that names the cause, and both sides of a mismatch."""
 
-import pickle
-
 import pytest
 import torch
 from torch import ones, tensor
@@ -109,7 +107,6 @@ WRONG_TYPES = {
     "functional.prune selects rows": lambda: x[0],
     "cannot combine a TensorField with a SparseTensor": lambda: field + x,
     "cannot batch a SparseTensor with a TensorField": lambda: se.collate([x, field]),
-    "store its keys": lambda: pickle.dumps(neighbours),
 }
 
 

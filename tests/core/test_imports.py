@@ -12,9 +12,10 @@ import sparseengine as se
 PACKAGE = Path(se.__file__).parent
 # A part may import the parts before it in this list, and no others.
 LAYERS = [
-    "_version", "_C", "_arguments", "_stored", "_frame", "_backends", "kernel_shape", "kernel_map",
-    "key", "manager", "functional", "_rows", "tensor", "field", "_containers", "batching", "amp",
-    "nn", "fusion", "ops", "io", "models", "compat", "__main__",
+    "_version", "_C", "_arguments", "_stored", "_frame", "_backends", "_traced", "kernel_shape",
+    "kernel_map", "key", "manager", "functional", "_rows", "tensor", "field", "_containers",
+    "batching", "amp", "nn", "fusion", "deploy", "ops", "io", "tiling", "models", "compat",
+    "__main__",
 ]  # fmt: skip
 
 
