@@ -1,0 +1,111 @@
+"""The generative network for completing shapes and scenes."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+
+import torch
+from torch import nn
+
+from .._arguments import integer
+from .._backends.layout import accumulator
+from .._frame import check_same_grid
+from ..functional import prune
+from ..functional._dense import dense_window
+from ..functional._operands import check_sparse
+from ..nn import BasicBlock, Conv, ConvNorm, ConvTranspose, Linear
+from ..tensor import SparseTensor
+
+
+def _occupied(candidates: SparseTensor, target: SparseTensor) -> torch.Tensor:
+    """bool [rows]: whether each candidate's cell holds a site of the target."""
+    cells = target.manager._floor(target.key, candidates.stride)
+    return target.manager.locate(cells, candidates.coordinates) >= 0
+
+
+def _within(x: SparseTensor, like: SparseTensor) -> SparseTensor:
+    """Coarse cells overhang bounds that are no multiple of their stride, and so do their parts."""
+    if like.bounds is None or x.bounds == like.bounds:
+        return x
+    begin, shape = dense_window(like.key)
+    return x.crop(begin, shape)
+
+
+class CompletionNet(nn.Module):
+    """An encoder and a generative decoder that predict the sites of a whole from those of a part.
+
+    `widths` holds the channels at strides 1, 2, 4 and so on. At the coarsest stride the sites grow
+    by `reach` cells in every direction. Then each level scores its sites, drops those that score 0
+    or less, and splits the rest into finer ones. New sites stay inside the input's bounds, if any.
+
+    A call returns the completed tensor, with `widths[0]` channels, and every level's scores before
+    pruning, coarsest first. For training, pass the whole shape as `target`, so that its sites are
+    never dropped, and give the scores to `loss`.
+
+    >>> whole = se.SparseTensor.from_dense(torch.ones(1, 1, 8, 8))
+    >>> net = CompletionNet(1, widths=(4, 8), reach=2, ndim=2)
+    >>> part = se.functional.prune(whole, whole.coordinates[:, 1] < 4)
+    >>> completed, scores = net(part, whole)
+    >>> [level.stride for level in scores], net.loss(scores, whole).shape
+    ([(2, 2), (1, 1)], torch.Size([]))
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        *,
+        widths: Sequence[int] = (16, 32, 48, 64),
+        reach: int = 2,
+        ndim: int = 3,
+    ) -> None:
+        super().__init__()
+        if len(widths) == 0:
+            raise ValueError("widths needs the channels of at least one level")
+        self.stem = ConvNorm(Conv(in_channels, widths[0], bias=False, ndim=ndim))
+        self.downs, self.ups = nn.ModuleList(), nn.ModuleList()
+        for fine, coarse in itertools.pairwise(widths):
+            down = ConvNorm(Conv(fine, coarse, 2, 2, bias=False, ndim=ndim))
+            self.downs.append(nn.Sequential(down, BasicBlock(coarse, coarse, ndim=ndim)))
+            up = ConvTranspose(coarse, fine, 2, 2, bias=False, sites="generative", ndim=ndim)
+            self.ups.insert(0, ConvNorm(up))
+        self.growth = nn.Sequential(
+            *(
+                ConvNorm(Conv(widths[-1], widths[-1], bias=False, sites="generative", ndim=ndim))
+                for _ in range(integer(reach, "reach", 0))
+            )
+        )
+        self.decoders = nn.ModuleList(BasicBlock(w, w, ndim=ndim) for w in reversed(widths))
+        self.heads = nn.ModuleList(Linear(w, 1) for w in reversed(widths))
+
+    def forward(
+        self, x: SparseTensor, target: SparseTensor | None = None
+    ) -> tuple[SparseTensor, list[SparseTensor]]:
+        skips = [self.stem(x)]
+        if target is not None:
+            check_sparse(target, "target=")
+            check_same_grid(x.key._frame, target.key._frame)
+        for down in self.downs:
+            skips.append(down(skips[-1]))
+        x, scores = skips[-1], []
+        steps = zip([self.growth, *self.ups], self.decoders, self.heads, strict=True)
+        for generate, decoder, head in steps:
+            x = decoder(_within(generate(x), skips[-1]) + skips.pop())
+            scores.append(head(x))
+            keep = scores[-1].features[:, 0] > 0
+            x = prune(x, keep if target is None else keep | _occupied(x, target))
+        return x, scores
+
+    @staticmethod
+    def loss(scores: Sequence[SparseTensor], target: SparseTensor) -> torch.Tensor:
+        """The binary cross-entropy of the scores against the target's occupancy, averaged over each
+        level's sites and then over the levels."""
+        check_sparse(target, "the completion loss")
+        losses = []
+        for level in scores:
+            logits = level.features[:, 0].to(accumulator(level.dtype))
+            total = nn.functional.binary_cross_entropy_with_logits(
+                logits, _occupied(level, target).to(logits.dtype), reduction="sum"
+            )
+            losses.append(total / max(len(level), 1))
+        return torch.stack(losses).mean()

@@ -1,0 +1,71 @@
+"""The residual network for classification."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import torch
+from torch import nn
+
+from .._arguments import integer
+from ..functional import global_avg_pool
+from ..nn import BasicBlock, Bottleneck, Conv, ConvNorm
+from ..tensor import SparseTensor
+
+_NARROW, _WIDE = (64, 64, 128, 256, 512), (64, 256, 512, 1024, 2048)
+# The kind of block, the widths and the blocks per stage.
+_SIZES: dict[int | str, tuple[type[BasicBlock | Bottleneck], Sequence[int], Sequence[int]]] = {
+    "small": (BasicBlock, (16, 24, 48, 64), (1, 1, 1)),
+    14: (BasicBlock, _NARROW, (1, 1, 1, 1)),
+    18: (BasicBlock, _NARROW, (2, 2, 2, 2)),
+    34: (BasicBlock, _NARROW, (3, 4, 6, 3)),
+    50: (Bottleneck, _WIDE, (3, 4, 6, 3)),
+    101: (Bottleneck, _WIDE, (3, 4, 23, 3)),
+}
+
+
+class ResNet(nn.Module):
+    """A residual network that gives [batch_size, num_classes] scores, one row per batch item.
+
+    `size` is "small", 14, 18, 34, 50 or 101; the last two use bottleneck blocks. `widths` holds the
+    channels of the stem and of each stage, and `blocks` each stage's depth. Every stage halves the
+    resolution, and the mean over each item's last sites goes through a linear layer.
+
+    >>> x = se.SparseTensor(torch.ones(2, 3), torch.tensor([[0, 0, 0, 0], [1, 40, 2, 1]]))
+    >>> ResNet(3, 10, "small")(x).shape
+    torch.Size([2, 10])
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        num_classes: int,
+        size: int | str = 18,
+        *,
+        widths: Sequence[int] | None = None,
+        blocks: Sequence[int] | None = None,
+        ndim: int = 3,
+    ) -> None:
+        super().__init__()
+        if size not in _SIZES:
+            raise ValueError(f"size must be one of {list(_SIZES)}, got {size!r}")
+        block, usual_widths, usual_blocks = _SIZES[size]
+        widths = usual_widths if widths is None else widths
+        if blocks is None:
+            usual = len(widths) == len(usual_widths)
+            blocks = usual_blocks if usual else [usual_blocks[-1]] * (len(widths) - 1)
+        if len(widths) != len(blocks) + 1:
+            raise ValueError(
+                f"L stages need L + 1 widths and L block counts, "
+                f"got {len(widths)} and {len(blocks)}"
+            )
+        self.stem = ConvNorm(Conv(in_channels, widths[0], bias=False, ndim=ndim))
+        self.stages = nn.Sequential()
+        for before, width, depth in zip(widths[:-1], widths[1:], blocks, strict=True):
+            stage = [block(before, width, stride=2, ndim=ndim)]
+            stage += [block(width, width, ndim=ndim) for _ in range(integer(depth, "blocks") - 1)]
+            self.stages.append(nn.Sequential(*stage))
+        self.head = nn.Linear(widths[-1], integer(num_classes, "num_classes"))
+
+    def forward(self, x: SparseTensor) -> torch.Tensor:
+        return self.head(global_avg_pool(self.stages(self.stem(x))))
