@@ -1,5 +1,9 @@
 """The API of MinkowskiEngine 0.5.4, on the native coordinate manager and kernels."""
 
+import sys as _sys
+import types as _types
+
+from .._startup.sitecustomize import ALIASES as _ALIASES
 from . import (
     MinkowskiFunctional,
     MinkowskiKernelGenerator,
@@ -201,3 +205,10 @@ __all__ = [
     "set_sparse_tensor_operation_mode", "sparse_tensor_operation_mode", "spmm", "sum", "to_native",
     "to_sparse", "to_sparse_all", "utils", "var",
 ]  # fmt: skip
+
+
+def __getattr__(name: str) -> _types.ModuleType:
+    # The original's other files have no counterpart, so the package stands in for each.
+    if name == "_C" or _ALIASES["minkowski"].get(f"MinkowskiEngine.{name}") == "":
+        return _sys.modules[__name__]
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

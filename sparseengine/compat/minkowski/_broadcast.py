@@ -41,7 +41,7 @@ def _combined(x: Tensor, pooled: SparseTensor, mode: BroadcastMode, layer: objec
     spread = _spread(x, pooled, layer)
     check_same_channels(x._F, spread, single_ok=True)
     adding = BroadcastMode(mode) == BroadcastMode.ELEMENTWISE_ADDITON
-    return x._rows() + spread if adding else x._rows() * spread
+    return x._rows() + spread if adding else x._kept_rows() * spread
 
 
 class MinkowskiBroadcastFunction:

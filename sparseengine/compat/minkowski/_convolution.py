@@ -53,10 +53,8 @@ def _convolved(
     else:
         key = x._manager._output(x._key, kernel, transposed, kernel.expand_coordinates, sites)
     offsets = offset_map(x._key, key, kernel, transposed)
-    out = convolve(x._rows(), weight, None if bias is None else bias.flatten(), offsets, groups)
-    if out.requires_grad:
-        x._needed_for_backward = True
-    return sparse_on(key, x._manager, out)
+    bias = None if bias is None else bias.flatten()
+    return sparse_on(key, x._manager, convolve(x._kept_rows(), weight, bias, offsets, groups))
 
 
 class MinkowskiConvolutionFunction:

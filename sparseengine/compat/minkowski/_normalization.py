@@ -40,7 +40,7 @@ class MinkowskiBatchNorm(nn.Module):
         self.bn = nn.BatchNorm1d(num_features, eps, momentum, affine, track_running_stats)
 
     def forward(self, input: Tensor) -> Tensor:
-        norm, features = self.bn, check_rows(input, self)._F
+        norm, features = self.bn, check_rows(input, self)._kept_rows()
         return input._like(fused_norm(norm, features) if is_plain_norm(norm) else norm(features))
 
 
@@ -80,7 +80,7 @@ class MinkowskiSyncBatchNorm(MinkowskiBatchNorm):
 def _normalized(
     x: Tensor, weight: torch.Tensor | None, bias: torch.Tensor | None, eps: float
 ) -> torch.Tensor:
-    rows, features = x._key._sites, x._rows()
+    rows, features = x._key._sites, x._kept_rows()
     native: Any = (
         rows.field.with_features(features)
         if isinstance(rows, Points)

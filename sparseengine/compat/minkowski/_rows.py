@@ -27,6 +27,7 @@ class Tensor:
     _F: torch.Tensor
     _manager: CoordinateManager
     _key: CoordinateMapKey
+    _key_keyword: str
     quantization_mode: SparseTensorQuantizationMode
     _C: torch.Tensor | None = None
     _batch_rows: list[torch.Tensor] | None = None
@@ -70,10 +71,16 @@ class Tensor:
         rows = self._key._sites
         return row_features(self._F, len(rows), rows.device, "coordinates")
 
-    def _writable(self) -> torch.Tensor:
-        """The features, for a change in place; first a copy if a convolution's gradient needs them.
+    def _kept_rows(self) -> torch.Tensor:
+        """As `_rows`, for an operation that saves them for its gradient."""
+        self._needed_for_backward |= torch.is_grad_enabled()
+        return self._rows()
 
-        The original lets such a write through and then computes a wrong gradient.
+    def _writable(self) -> torch.Tensor:
+        """The features, for a change in place; first a copy if a gradient needs them.
+
+        The original lets such a write through, so programs make it, and then computes a wrong
+        gradient.
         """
         if self._needed_for_backward:
             self._F, self._needed_for_backward = self._F.clone(), False
@@ -202,11 +209,19 @@ class Tensor:
     def _apply(self, other: object, operation: Operation) -> Any:
         if isinstance(other, Tensor):
             if other._key._sites != self._key._sites:
-                return self._over_union(other, operation)
+                return self._of_own_class(self._over_union(other, operation))
             other = other._F
         elif not isinstance(other, torch.Tensor | numbers.Real):
             return NotImplemented
-        return self._like(operation(self._F, other))
+        return self._of_own_class(self._like(operation(self._F, other)))
+
+    def _of_own_class(self, result: Tensor) -> Any:
+        """Arithmetic on a subclass gives that subclass, through its constructor."""
+        kind: Any = type(self)
+        if kind is type(result):
+            return result
+        key = {self._key_keyword: result._key}
+        return kind(result._F, **key, coordinate_manager=result._manager)
 
     def _apply_in_place(self, other: object, operation: Operation) -> Any:
         """Over different sites it declines, and Python then uses the plain operator."""

@@ -38,6 +38,7 @@ class SparseTensor(Tensor):
     """
 
     quantization_mode = Mode.RANDOM_SUBSAMPLE
+    _key_keyword = "coordinate_map_key"
     _first: torch.Tensor | None = None
     _inverse: torch.Tensor | None = None
 
@@ -191,6 +192,8 @@ class TensorField(Tensor):
     >>> field.sparse().slice(field).F.tolist()
     [[3.0], [3.0]]
     """
+
+    _key_keyword = "coordinate_field_map_key"
 
     @old_spellings(feats="features", coords="coordinates", coords_manager="coordinate_manager")
     def __init__(

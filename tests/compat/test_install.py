@@ -1,0 +1,147 @@
+"""Redirecting imports, in this process and in an untouched script and its workers."""
+
+import importlib
+import os
+import subprocess
+import sys
+import types
+from pathlib import Path
+
+import pytest
+import torch
+from compat.samples import ME, spconv
+
+from sparseengine import compat
+
+ORIGINALS = ("Minkowski", "spconv")
+
+
+@pytest.fixture
+def clean_imports():
+    def remove():
+        return {n: sys.modules.pop(n) for n in list(sys.modules) if n.startswith(ORIGINALS)}
+
+    before = remove()
+    yield
+    remove()
+    sys.modules.update(before)
+
+
+def python(folder, *arguments, extra_path=()):
+    path = os.pathsep.join([str(Path(compat.__file__).parents[2]), *map(str, extra_path)])
+    return subprocess.run(
+        [sys.executable, *arguments],
+        cwd=folder,
+        env=os.environ | {"PYTHONPATH": path},
+        capture_output=True,
+        text=True,
+        timeout=120,
+    )
+
+
+@pytest.mark.parametrize(
+    ("statement", "want"),
+    [
+        ("import MinkowskiEngine as it", ME),
+        ("from MinkowskiEngine.utils import sparse_collate as it", ME.utils.sparse_collate),
+        ("import MinkowskiEngine.MinkowskiOps as me; it = me.SparseTensor", ME.SparseTensor),
+        ("import MinkowskiEngine.MinkowskiFunctional as it", ME.MinkowskiFunctional),
+        ("import MinkowskiEngine.MinkowskiNonlinearity as n; it = n.MinkowskiELU", ME.MinkowskiELU),
+        (
+            "from MinkowskiEngine.MinkowskiPooling import MinkowskiAvgPooling as it",
+            ME.MinkowskiAvgPooling,
+        ),
+        (
+            "from MinkowskiEngine.MinkowskiKernelGenerator import KernelGenerator as it",
+            ME.KernelGenerator,
+        ),
+        ("import MinkowskiEngine.modules.resnet_block as it", ME.modules.resnet_block),
+        ("import MinkowskiEngine.modules.senet_block as it", ME.modules.senet_block),
+        ("from MinkowskiOps import to_sparse as it", ME.to_sparse),
+        ("import MinkowskiEngineBackend._C as c; it = c.RegionType", ME.RegionType),
+        ("import spconv.pytorch as it", spconv),
+        ("from spconv.pytorch.utils import PointToVoxel as it", spconv.utils.PointToVoxel),
+        ("from spconv.pytorch.conv import SubMConv3d as it", spconv.SubMConv3d),
+        ("from spconv.core import ConvAlgo as it", spconv.ConvAlgo),
+        ("from spconv.modules import SparseModule as it", spconv.SparseModule),
+        ("from spconv.utils import VoxelGeneratorV2 as it", compat.spconv.utils.VoxelGeneratorV2),
+    ],
+)
+def test_import_paths(clean_imports, statement, want):
+    compat.install()
+    compat.install()
+    exec(statement, names := {})
+    assert names["it"] is want
+
+
+def test_one_library_alone(clean_imports):
+    compat.install("minkowski")
+    assert importlib.import_module("MinkowskiEngine") is ME and "spconv" not in sys.modules
+    with pytest.raises(ValueError, match="torchsparse"):
+        compat.install("torchsparse")
+
+
+def test_an_imported_original_is_reported(clean_imports):
+    original = sys.modules["spconv"] = types.ModuleType("spconv")
+    with pytest.raises(RuntimeError, match="spconv is already imported"):
+        compat.install()
+    assert sys.modules["spconv"] is original and "MinkowskiEngine" not in sys.modules
+
+
+def test_models_load_without_install(tmp_path):
+    sites, features = torch.IntTensor([[0, 0], [0, 1]]), torch.randn(2, 16)
+    pairs = [
+        (ME.modules.senet_block.SEBasicBlock(16, 16, D=1), ME.SparseTensor(features, sites)),
+        (
+            spconv.SparseSequential(spconv.SparseConv1d(16, 2, 3, 2, 1), torch.nn.ReLU()),
+            spconv.SparseConvTensor(features, sites, [4], 1),
+        ),
+    ]
+    torch.save([(net, x, net(x).features.detach()) for net, x in pairs], tmp_path / "models.pt")
+    program = f"""
+import sys, torch
+for net, x, want in torch.load("models.pt", weights_only=False):
+    assert torch.equal(net(x).features, want)
+print([name for name in sys.modules if name.startswith({ORIGINALS})])
+"""
+    done = python(tmp_path, "-c", program)
+    assert (done.returncode, done.stdout) == (0, "[]\n"), done.stderr
+
+
+SCRIPT = """
+import multiprocessing, sys
+import torch
+import MinkowskiEngine as ME
+from spconv.pytorch.utils import PointToVoxel
+import neighbour
+
+def work(net, x, voxelizer):
+    return net(x).F.tolist(), voxelizer(x.F)[1].tolist(), sys.customized
+
+if __name__ == "__main__":
+    x = ME.SparseTensor(torch.rand(2, 3), torch.IntTensor([[0, 0], [0, 1]]))
+    voxelizer = PointToVoxel([.5] * 3, [0] * 3 + [1] * 3, 3, 9, 2)
+    job = ME.MinkowskiConvolution(3, 2, 3, dimension=1), x, voxelizer
+    want = work(*job)
+    for method in {"fork", "spawn"} & set(multiprocessing.get_all_start_methods()):
+        with multiprocessing.get_context(method).Pool(1) as pool:
+            assert pool.apply_async(work, job).get(90) == want
+    print(sys.argv[1:], neighbour.NAME)
+    sys.exit(7)
+"""
+
+
+def test_an_untouched_script_and_its_workers(tmp_path):
+    (tmp_path / "project").mkdir()
+    (tmp_path / "project" / "train.py").write_text(SCRIPT)
+    (tmp_path / "project" / "neighbour.py").write_text("NAME = 'found'")
+    (tmp_path / "sitecustomize.py").write_text("import sys; sys.customized = True")
+    command = "-m", "sparseengine.compat", "project/train.py", "--help", "a b"
+    done = python(tmp_path, *command, extra_path=[tmp_path])
+    assert (done.returncode, done.stdout) == (7, "['--help', 'a b'] found\n"), done.stderr
+
+
+@pytest.mark.parametrize(("arguments", "message"), [([], "usage"), (["absent.py"], "no script")])
+def test_usage_errors(arguments, message):
+    with pytest.raises(SystemExit, match=message):
+        importlib.import_module("sparseengine.compat.__main__")._main(arguments)
