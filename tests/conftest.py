@@ -4,6 +4,7 @@ import os
 import pytest
 import torch
 
+from gpu.foreign import foreign_device
 from sparseengine._backends import dispatch
 
 DEVICES = {
@@ -11,6 +12,7 @@ DEVICES = {
     "shuffled": "the CPU, with the executor acting as a GPU's",
     "triton": "as shuffled, with the Triton kernels interpreted",
     "portable": "the CPU, on the portable back end",
+    "foreign": "the portable back end on a made-up device, which does not mix with the CPU",
     "cuda": "the first card",
     "cuda-stream": "the same, on a side stream",
 }
@@ -80,6 +82,10 @@ def device(request):
     if name.startswith("cuda"):
         with _side_stream() if name == "cuda-stream" else contextlib.nullcontext():
             yield torch.device("cuda", 0)
+        return
+    if name == "foreign":
+        with foreign_device() as made_up:
+            yield made_up
         return
     if name == "triton":
         if os.environ.get("TRITON_INTERPRET") != "1":

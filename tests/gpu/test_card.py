@@ -5,10 +5,10 @@ import copy
 import numpy as np
 import pytest
 import torch
-from core.cases import assert_near, random_tensor
 
 import sparseengine as se
 from benchmarks import gpu, scans
+from core.cases import assert_near, random_tensor
 from sparseengine import functional as F
 from sparseengine._backends import dispatch
 

@@ -3,12 +3,12 @@
 import copy
 import random
 
-import oracle
 import pytest
 import torch
-from core.cases import assert_agrees, assert_near, key_of, random_sites, random_tensor
 
+import oracle
 import sparseengine as se
+from core.cases import assert_agrees, assert_near, key_of, random_sites, random_tensor
 from sparseengine._backends import dispatch
 
 pytestmark = pytest.mark.devices("triton", "portable", "cuda", "cuda-stream")

@@ -5,10 +5,10 @@ import warnings
 
 import pytest
 import torch
-from core.cases import random_tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import sparseengine as se
+from core.cases import random_tensor
 from sparseengine._backends import native
 
 pytestmark = pytest.mark.devices("shuffled", "cuda")
