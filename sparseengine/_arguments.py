@@ -42,6 +42,8 @@ def integer(value: Any, name: str, low: int = 1, high: int = MAX_STRIDE) -> int:
 
 
 def real(value: Any, name: str, low: float = 0, high: float = math.inf) -> float:
+    if isinstance(value, torch.Tensor) and value.ndim == 0:
+        value = value.item()
     if not isinstance(value, float | int | np.floating | np.integer):
         raise TypeError(f"{name} must be a number, got {describe(value)}")
     if not low <= value <= high:

@@ -218,7 +218,7 @@ def main(seed=0, rounds=100):
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
     rng, faults = random.Random(seed), []
-    for function, arguments in [*CALLS, *map(restorer, (x, key, field))]:
+    for function, arguments in [*CALLS, *map(restorer, (x, key, field, neighbours))]:
         use(function(**arguments))
         changes = [{name: value} for name in arguments for value in [*JUNK, ...]]
         changes += [rng.choice(changes) | rng.choice(changes) for _ in range(rounds)]
