@@ -92,7 +92,7 @@ def widened(*tensors: Tensor) -> list[Tensor]:
 
 
 def integer(name: str, value: Any, low: int = -INT32_MAX, high: int = INT32_MAX) -> int:
-    if not isinstance(value, int | torch.SymInt):
+    if not isinstance(value, (int, torch.SymInt)):
         if not hasattr(value, "__index__"):
             raise TypeError(f"{name} must be an integer, got {value!r}")
         value = operator.index(value)
@@ -102,7 +102,7 @@ def integer(name: str, value: Any, low: int = -INT32_MAX, high: int = INT32_MAX)
 
 
 def number(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> float:
-    if not isinstance(value, int | float) and not hasattr(value, "__float__"):
+    if not isinstance(value, (int, float)) and not hasattr(value, "__float__"):
         raise TypeError(f"{name} must be a number, got {value!r}")
     if not low <= float(value) <= high:
         raise ValueError(f"{name} must be from {low} to {high}, got {value}")
@@ -117,9 +117,9 @@ def positive(name: str, value: Any) -> float:
 
 
 def _entries(name: str, value: Any, count: int) -> Sequence[Any]:
-    if not isinstance(value, list | tuple) and hasattr(value, "tolist"):
+    if not isinstance(value, (list, tuple)) and hasattr(value, "tolist"):
         value = value.tolist()
-    if not isinstance(value, list | tuple):
+    if not isinstance(value, (list, tuple)):
         return [value] * count
     if len(value) != count:
         raise ValueError(f"{name} must have {count} entries, got {len(value)}")

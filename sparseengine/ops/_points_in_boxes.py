@@ -61,7 +61,7 @@ def _roiaware_pool(
     features: Tensor,
     rois: Tensor,
     points: Tensor,
-    size: list[int],
+    size: Sequence[int],
     max_points: int,
     use_max: bool,
     bottom: bool,

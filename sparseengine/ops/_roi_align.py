@@ -37,7 +37,7 @@ def _repays_transposing(pooled: Tensor, image_shape: Sequence[int]) -> bool:
 def _roi_align(
     input: Tensor,
     rois: Tensor,
-    size: list[int],
+    size: Sequence[int],
     scale: float,
     ratio: int,
     aligned: bool,
@@ -59,7 +59,7 @@ def _roi_align_backward(
     grad: Tensor,
     rois: Tensor,
     winners: Tensor | None,
-    shape: list[int],
+    shape: Sequence[int],
     scale: float,
     ratio: int,
     aligned: bool,

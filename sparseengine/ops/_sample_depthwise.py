@@ -24,7 +24,7 @@ def _sample_depthwise(
     offset: Tensor | None,
     rotation: Tensor,
     weight: Tensor,
-    window: list[int],
+    window: Sequence[int],
     groups: int,
 ) -> Tensor:
     out = empty(input, (input.shape[0], *rotation.shape[2:], input.shape[3]))
@@ -39,7 +39,7 @@ def _sample_depthwise_backward(
     offset: Tensor | None,
     rotation: Tensor,
     weight: Tensor,
-    window: list[int],
+    window: Sequence[int],
     groups: int,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     tensors = input, offset, rotation, weight
@@ -65,7 +65,7 @@ def _window(kernel_size: _Pair, stride: _Pair, padding: _Pair, dilation: _Pair) 
     ]
 
 
-def _output_size(input: Tensor, window: list[int]) -> list[int]:
+def _output_size(input: Tensor, window: Sequence[int]) -> list[int]:
     sizes = []
     for axis in (0, 1):
         size, stride, padding, dilation = window[axis::2]
@@ -83,7 +83,7 @@ def _convolve(
     offset: Tensor | None,
     rotation: Tensor | None,
     weight: Tensor,
-    window: list[int],
+    window: Sequence[int],
     rotation_groups: int,
 ) -> Tensor:
     shapes = Shapes(op)

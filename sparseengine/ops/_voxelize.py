@@ -16,7 +16,7 @@ _Voxels = tuple[Tensor, Tensor, Tensor]
 
 
 @operator
-def _dynamic_voxelize(points: Tensor, size: list[float], bounds: list[float]) -> Tensor:
+def _dynamic_voxelize(points: Tensor, size: Sequence[float], bounds: Sequence[float]) -> Tensor:
     coors = empty(points, (points.shape[0], 3), torch.int32)
     launch("locate_points", points, size, bounds, coors)
     return coors
@@ -24,7 +24,7 @@ def _dynamic_voxelize(points: Tensor, size: list[float], bounds: list[float]) ->
 
 @operator
 def _hard_voxelize(
-    points: Tensor, size: list[float], bounds: list[float], max_points: int, max_voxels: int
+    points: Tensor, size: Sequence[float], bounds: Sequence[float], max_points: int, max_voxels: int
 ) -> tuple[Tensor, Tensor, Tensor]:
     runs = [empty(points, points.shape[:1], t) for t in (torch.int64, torch.int32, torch.int32)]
     found = launch("find_voxels", points, size, bounds, *runs)
