@@ -5,8 +5,8 @@ import random
 
 import pytest
 import torch
-from ops.samples import CALLS, Call, rotated, upright
 
+from ops.samples import CALLS, Call, rotated, upright
 from sparseengine import ops
 
 NAN, INF = math.nan, math.inf

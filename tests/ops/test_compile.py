@@ -4,10 +4,10 @@ import inspect
 
 import pytest
 import torch
-from ops.samples import CALLS, make_calls
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from ops.samples import CALLS, make_calls
 from sparseengine import ops
 
 

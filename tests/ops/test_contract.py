@@ -9,9 +9,9 @@ import warnings
 
 import pytest
 import torch
-from ops.samples import CALLS, make_calls, noise
 from torch.testing import assert_close
 
+from ops.samples import CALLS, make_calls, noise
 from sparseengine import ops
 from sparseengine._backends import native
 from sparseengine.ops import _library

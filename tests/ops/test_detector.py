@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from ops.samples import uniform
 from torch.testing import assert_close
 
+from ops.samples import uniform
 from sparseengine import ops
 from sparseengine.models import BevDetector
 

@@ -6,9 +6,9 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
-from ops.samples import integers, noise, rotated, uniform, upright
 from torch.testing import assert_close
 
+from ops.samples import integers, noise, rotated, uniform, upright
 from sparseengine import ops
 
 

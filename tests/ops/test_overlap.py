@@ -4,9 +4,9 @@ import math
 import numpy as np
 import pytest
 import torch
-from ops.samples import integers, quadri, rotated, solid, uniform, upright
 from torch.testing import assert_close
 
+from ops.samples import integers, quadri, rotated, solid, uniform, upright
 from sparseengine import ops
 
 

@@ -2,9 +2,9 @@
 
 import pytest
 import torch
-from ops.samples import integers, noise, solid, uniform
 from torch.testing import assert_close
 
+from ops.samples import integers, noise, solid, uniform
 from sparseengine import ops
 
 CLOUDS = {

@@ -2,9 +2,9 @@ import math
 
 import pytest
 import torch
-from ops.samples import integers, noise, uniform
 from torch.testing import assert_close
 
+from ops.samples import integers, noise, uniform
 from sparseengine import ops
 
 BOUNDS = [0, 0, 0, 4, 4, 4]
