@@ -44,7 +44,7 @@ def integer(value: Any, name: str, low: int = 1, high: int = MAX_STRIDE) -> int:
 def real(value: Any, name: str, low: float = 0, high: float = math.inf) -> float:
     if isinstance(value, torch.Tensor) and value.ndim == 0:
         value = value.item()
-    if not isinstance(value, float | int | np.floating | np.integer):
+    if not isinstance(value, (float, int, np.floating, np.integer)):
         raise TypeError(f"{name} must be a number, got {describe(value)}")
     if not low <= value <= high:
         raise ValueError(f"{name} must be from {low} to {high}, got {value}")
@@ -57,7 +57,7 @@ def has_axes(value: object) -> bool:
 
 
 def _spread(value: Any, ndim: int, name: str) -> Sequence[Any]:
-    if isinstance(value, torch.Tensor | np.ndarray):
+    if isinstance(value, (torch.Tensor, np.ndarray)):  # Older compilers cannot trace `|`.
         value = value.tolist()
     if not isinstance(value, Sequence) or isinstance(value, str):
         return (value,) * ndim

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import torch
+from torch.fx._pytree import register_pytree_flatten_spec
 from torch.utils import _pytree as pytree
 
 from ._traced.pairs import Pairs
@@ -47,13 +48,18 @@ _register(SparseTensor, lambda x: x.key, _sparse)
 _register(TensorField, lambda x: x, _field)
 pytree.register_pytree_node(
     KernelMap,
-    lambda kernel_map: (list(kernel_map._pairs), None),
+    lambda kernel_map: (list(kernel_map._pairs.tensors()), None),
     lambda leaves, _: KernelMap._of(Pairs(*leaves)),
     serialized_type_name="sparseengine.KernelMap",
     flatten_with_keys_fn=lambda kernel_map: (
-        [(pytree.SequenceKey(place), leaf) for place, leaf in enumerate(kernel_map._pairs)],
+        [
+            (pytree.SequenceKey(place), leaf)
+            for place, leaf in enumerate(kernel_map._pairs.tensors())
+        ],
         None,
     ),
 )
+# Older releases flatten a program's inputs by a registry of their own.
+register_pytree_flatten_spec(KernelMap, lambda kernel_map, _: list(kernel_map._pairs.tensors()))
 # torch.export stores a program's example inputs. A loaded map is checked before it is used.
 torch.serialization.add_safe_globals([KernelMap])

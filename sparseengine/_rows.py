@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import torch
 
+from ._traced.breaks import Placed
 from .functional._union import check_same_channels
 
 _Self = TypeVar("_Self", bound="FeatureRows")
@@ -17,7 +18,7 @@ _Operation = Callable[[Any, Any], torch.Tensor]
 
 # DistributedDataParallel looks for a model's outputs only in containers and dataclasses.
 @dataclass(init=False, repr=False, eq=False, match_args=False)
-class FeatureRows:
+class FeatureRows(Placed):
     __slots__ = ("__weakref__", "_features")
     __array_ufunc__ = None  # Makes numpy scalars use the reflected operators below.
 
@@ -63,7 +64,7 @@ class FeatureRows:
             rows, values = self._paired(other)
             check_same_channels(rows.features, values, single_ok=True)
             return rows.with_features(operation(rows.features, values))
-        if not isinstance(other, torch.Tensor | numbers.Real):
+        if not isinstance(other, (torch.Tensor, numbers.Real)):
             return NotImplemented
         return self.with_features(operation(self._features, other))
 

@@ -93,7 +93,6 @@ class TensorField(FeatureRows):
     """
 
     __slots__ = ("_batch", "_batch_size", "_points", "_views")
-    _live = True
 
     @untraced
     def __init__(

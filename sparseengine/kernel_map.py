@@ -10,7 +10,7 @@ from torch.compiler import is_compiling
 from ._arguments import as_tensor
 from ._backends.maps import OffsetMap, RowMap
 from ._stored import load_state, save_state
-from ._traced.pairs import Pairs, offset_map_of, pairs_of
+from ._traced.pairs import NAMES, Pairs, offset_map_of, pairs_of
 
 __all__ = ["KernelMap"]
 
@@ -83,10 +83,10 @@ class KernelMap:
 
     def __getstate__(self) -> dict[str, Any]:
         # Sending a tensor to another process moves its storage, so the map's own must stay behind.
-        return save_state(**{name: part.clone() for name, part in self._pairs._asdict().items()})
+        return save_state(**{name: getattr(self._pairs, name).clone() for name in NAMES})
 
     def __setstate__(self, state: object) -> None:
-        parts = load_state(state, "KernelMap", *Pairs._fields)
+        parts = load_state(state, "KernelMap", *NAMES)
         self._map, self._pairs = None, Pairs(*(as_tensor(part, "a stored map") for part in parts))
 
     def __repr__(self) -> str:

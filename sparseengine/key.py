@@ -11,7 +11,7 @@ import torch
 from ._backends.maps import RowMap, Side, cached
 from ._frame import Bounds, Frame
 from ._stored import load_state, save_state
-from ._traced.breaks import untraced, untraced_if_live
+from ._traced.breaks import Placed, untraced, untraced_if_live
 
 if TYPE_CHECKING:
     from . import _C
@@ -55,7 +55,7 @@ def _key_of(native: _C.Key, state: _SetState) -> CoordinateKey:
     return key
 
 
-class CoordinateKey:
+class CoordinateKey(Placed):
     """An immutable set of distinct sites in a fixed row order. Equal keys name the same set.
 
     Keys come from a `CoordinateManager` or from `SparseTensor.key`. A set and its cached kernel

@@ -22,6 +22,16 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 _Class = TypeVar("_Class", bound=type)
 
 
+class Placed:
+    """Has sites or points. They are live unless a `MapPlan` stands behind them."""
+
+    __slots__ = ()
+
+    @property
+    def _live(self) -> bool:
+        return True
+
+
 def is_traced(tensor: Tensor) -> bool:
     """Whether this is a tracer's stand-in. `is_compiling` alone also holds in other threads."""
     return is_dynamo_compiling() or (type(tensor) is not Tensor and is_compiling())
@@ -36,12 +46,11 @@ def _between_graphs(function: Callable[..., Any], args: Any, kwargs: Any) -> Any
 
 
 def _any_live(values: Iterable[Any]) -> bool:
-    """Whether any value has sites or points that no `MapPlan` stands behind."""
     for value in values:
         if isinstance(value, (list, tuple)):
             if _any_live(value):
                 return True
-        elif hasattr(type(value), "_live") and value._live:
+        elif isinstance(value, Placed) and value._live:
             return True
     return False
 

@@ -85,7 +85,9 @@ weight_gradient = register(_weight_gradient)
 
 
 def _input_gradient(grad: Tensor, weight: Tensor, pairs: Sequence[Tensor]) -> Tensor:
-    return gather_gemm(grad, weight.transpose(1, 3), None, None, None, *Pairs(*pairs).reverse())
+    return gather_gemm(
+        grad, weight.transpose(1, 3), None, None, None, *Pairs(*pairs).reverse().tensors()
+    )
 
 
 def _save(

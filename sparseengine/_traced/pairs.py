@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,16 +12,27 @@ from torch.utils.weak import WeakIdKeyDictionary
 from .._backends.maps import OffsetMap, RowMap, Side
 from .checks import check, check_range
 
+NAMES = "inputs", "outputs", "starts", "input_order", "output_order"
 
-class Pairs(NamedTuple):
+
+# Not a NamedTuple, whose properties older compilers cannot trace.
+class Pairs:
     """Offset k joins input_order[inputs[p]] to output_order[outputs[p]], for each p from starts[k]
     to starts[k + 1]. Within an offset, `inputs` and `outputs` both rise."""
 
-    inputs: Tensor
-    outputs: Tensor
-    starts: Tensor
-    input_order: Tensor
-    output_order: Tensor
+    def __init__(
+        self,
+        inputs: Tensor,
+        outputs: Tensor,
+        starts: Tensor,
+        input_order: Tensor,
+        output_order: Tensor,
+    ) -> None:
+        self.inputs, self.outputs, self.starts = inputs, outputs, starts
+        self.input_order, self.output_order = input_order, output_order
+
+    def tensors(self) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
+        return self.inputs, self.outputs, self.starts, self.input_order, self.output_order
 
     @property
     def volume(self) -> int:
@@ -57,10 +68,10 @@ def order_of(side: Side, device: torch.device) -> Tensor:
 def pairs_of(offsets: OffsetMap) -> Pairs:
     """Shares the map's own storage."""
 
-    def build() -> Pairs:
+    def build() -> tuple[Tensor, ...]:
         inputs, outputs, starts = offsets.ranked_pairs()[:3]
         count = int(starts[-1])
-        return Pairs(
+        return (
             inputs[:count].detach(),
             outputs[:count].detach(),
             starts.detach(),
@@ -68,7 +79,7 @@ def pairs_of(offsets: OffsetMap) -> Pairs:
             order_of(offsets.output, offsets.device),
         )
 
-    return offsets.view("plain", build)
+    return Pairs(*offsets.view("plain", build))
 
 
 def check_shapes(pairs: Pairs, like: Tensor) -> None:
@@ -111,7 +122,7 @@ class _Given:
         return False  # Not known, and False only forgoes a shortcut.
 
     def pairs(self) -> tuple[Tensor, ...]:
-        return self.given[:3]
+        return self.given.tensors()[:3]
 
     def table(self, reversed: bool) -> Tensor:
         return (self.given.reverse() if reversed else self.given).table()
@@ -120,9 +131,9 @@ class _Given:
 def _checked_map(pairs: Pairs) -> OffsetMap:
     check_shapes(pairs, pairs.starts)
     # Aliases, so that remembering the map does not keep the caller's tensors alive.
-    own = Pairs(*(tensor.detach().contiguous() for tensor in pairs))
+    own = Pairs(*(tensor.detach().contiguous() for tensor in pairs.tensors()))
     _check_values(own)
-    sides = (Side(order.shape[0], order) for order in own[3:])
+    sides = (Side(order.shape[0], order) for order in own.tensors()[3:])
     given: Any = _Given(own)
     return OffsetMap(given, own.volume, next(sides), next(sides), own.starts.device)
 
@@ -133,16 +144,18 @@ _REMEMBERED = WeakIdKeyDictionary()
 
 def offset_map_of(pairs: Pairs) -> OffsetMap:
     """The form that back ends take. It is checked again only when a tensor has changed."""
-    if any(tensor.is_inference() for tensor in pairs):  # These do not count their changes.
+    if any(
+        tensor.is_inference() for tensor in pairs.tensors()
+    ):  # These do not count their changes.
         return _checked_map(pairs)
     if known := _REMEMBERED.get(pairs.starts):
         stamps, offsets = known
         for facing in (pairs, pairs.reverse()):
             if all(
                 ref() is tensor and version == tensor._version
-                for tensor, (ref, version) in zip(facing, stamps, strict=True)
+                for tensor, (ref, version) in zip(facing.tensors(), stamps, strict=True)
             ):
                 return offsets if facing is pairs else offsets.reverse()
     offsets = _checked_map(pairs)
-    _REMEMBERED[pairs.starts] = [(weakref.ref(t), t._version) for t in pairs], offsets
+    _REMEMBERED[pairs.starts] = [(weakref.ref(t), t._version) for t in pairs.tensors()], offsets
     return offsets

@@ -81,7 +81,7 @@ class Builder:
             else:
                 offsets: Any = offset_map(fine, coarse, forward)
                 for part, tensor in zip(
-                    ("inputs", "outputs", "starts"), pairs_of(offsets), strict=False
+                    ("inputs", "outputs", "starts"), pairs_of(offsets).tensors(), strict=False
                 ):
                     self.maps[f"{name}_{part}"] = tensor
         return self._map_names[identity]

@@ -130,7 +130,7 @@ def convolve(
 ) -> torch.Tensor:
     operands = checked_operands(features, weight, bias, offsets.volume, groups)
     if isinstance(offsets, Pairs):
-        return traced.gather_gemm(*operands, None, None, *offsets)
+        return traced.gather_gemm(*operands, None, None, *offsets.tensors())
     return _GatherGemm.apply(*operands, offsets)
 
 
@@ -159,7 +159,9 @@ def convolve_and_activate(
     features, weight, bias = checked_operands(features, weight, bias, offsets.volume, groups)
     residual = None if residual is None else residual.to(features.dtype)
     if isinstance(offsets, Pairs):
-        return traced.gather_gemm(features, weight, bias, residual, negative_slope, *offsets)
+        return traced.gather_gemm(
+            features, weight, bias, residual, negative_slope, *offsets.tensors()
+        )
     return gemm_backend(features).gather_gemm(
         features, weight, offsets, bias, residual, negative_slope
     )

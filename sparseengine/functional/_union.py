@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 def _operands(tensors: Sequence[Any]) -> Sequence[Any]:
     """Takes f(a, b) and f([a, b]) alike."""
-    if len(tensors) == 1 and isinstance(tensors[0], list | tuple):
+    if len(tensors) == 1 and isinstance(tensors[0], (list, tuple)):
         tensors = tensors[0]
     if not tensors:
         raise ValueError("expected at least one tensor")

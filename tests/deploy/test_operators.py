@@ -158,6 +158,7 @@ class Attention(torch.nn.Module):
         return F.gather_reduce(coarse, kernel_map.reverse(), "max")
 
 
+@pytest.mark.devices("shuffled")
 def test_kernel_maps_are_arguments_of_whole_graphs(device):
     model, backend, file = Attention(), Counting(), io.BytesIO()
     # The example maps a set to itself, which must not become part of the program.
@@ -179,7 +180,8 @@ def test_kernel_maps_are_arguments_of_whole_graphs(device):
     assert len(backend.graphs) == 1
 
 
-def test_a_kernel_map_can_be_pickled():
+@pytest.mark.devices("cpu", "portable", "triton")
+def test_a_kernel_map_can_be_pickled(device):
     x = scan(0, 80)
     original = strided_map(x)
     restored = pickle.loads(pickle.dumps(original))

@@ -113,6 +113,7 @@ def test_planning_changes_no_state():
     torch.testing.assert_close(after, before, rtol=0, atol=0)
 
 
+@pytest.mark.devices("cpu", "shuffled", "portable")
 def test_layers_share_their_maps(device):
     model, x = unet().double().eval(), scan(0, 50)
     plan = pickle.loads(pickle.dumps(MapPlan(model, x)))
