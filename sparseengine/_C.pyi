@@ -55,7 +55,7 @@ def use_instruction_set(name: str, /) -> None: ...
 def gather_gemm(
     features: Tensor,
     weight: Tensor,
-    transposed: bool,
+    axes: Sequence[int],
     inputs: Tensor,
     outputs: Tensor,
     starts: Tensor,

@@ -19,14 +19,17 @@ def gather_gemm(
 ) -> torch.Tensor:
     """The convolution plus bias and residual, then a leaky ReLU if a slope is given."""
     channels = weight.shape[2] * weight.shape[3]
-    # The input gradient passes a transposed view, which the kernel reads while it packs.
-    transposed = not weight.is_contiguous() and weight.transpose(1, 3).is_contiguous()
+    axes = [0, 1, 2, 3]
+    if not weight.is_contiguous():
+        # A permuted view, as the input gradient passes, is read in place while it is packed.
+        axes.sort(key=weight.stride, reverse=True)
+        weight = weight.permute(axes)
     values = prepared(features)
     out = native.empty((offsets.output.rows, channels), values.dtype, values.device)
     native.host.gather_gemm(
         values,
-        prepared(weight.transpose(1, 3) if transposed else weight),
-        transposed,
+        prepared(weight),
+        axes,
         *offsets.ranked_pairs(),
         prepared(bias),
         prepared(residual),

@@ -164,3 +164,18 @@ def test_results_repeat_bit_for_bit_on_any_number_of_threads(device, rows, chann
     for count in (2, 5):
         with threads(count):
             assert all(map(torch.equal, everything(device, rows, channels), expected))
+
+
+@pytest.mark.parametrize("stored", [(0, 2, 1), (2, 0, 1), (1, 2, 0), (2, 1, 0)])
+@pytest.mark.parametrize(("groups", "depth", "width"), [(1, 21, 70), (3, 8, 5), (20, 1, 1)])
+def test_weights_may_be_stored_in_any_order(device, stored, groups, depth, width):
+    sites = torch.randint(0, 4, (60, 3), device=device)
+    x = se.SparseTensor(whole_numbers(60, groups * depth).float().to(device), sites)
+    weight = whole_numbers(9, depth, groups * width).float().to(device)
+    permuted = weight.permute(stored).contiguous().permute([stored.index(i) for i in range(3)])
+    x.features.requires_grad_()
+    results = []
+    for w in (weight, permuted):
+        out = F.conv(x, w, kernel_size=3, groups=groups).features
+        results.append((out, *torch.autograd.grad(out.sum(), x.features)))
+    torch.testing.assert_close(*results, rtol=0, atol=0)

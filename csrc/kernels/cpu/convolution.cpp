@@ -10,44 +10,9 @@ constexpr int64_t kBlockBytes = 384 << 10;
 constexpr int64_t kMinBlockRows = 256, kMaxBlockRows = 1024;
 constexpr int64_t kTasksPerThread = 16;
 
-// On every call: writes through .data and fused optimizers leave no trace that a cache could see.
-template <class T>
-Buffer<T> pack_weights(Executor& ex, const T* weights, bool transposed, int64_t volume,
-                       const simd::Channels& channels, int lanes) {
-  const int64_t groups = channels.groups, depth = channels.depth, width = channels.width;
-  const int64_t padded = channels.vectors * lanes, panels = channels.panels;
-  const Buffer<T> packed = ex.scratch<T>(volume * groups * depth * padded);
-  ex.for_each(
-      volume * groups * panels,
-      [&](int64_t item) {
-        const int64_t offset = item / panels / groups, group = item / panels % groups;
-        const int64_t column = item % panels * channels.vectors / panels * lanes;
-        const int64_t stride = (item % panels + 1) * channels.vectors / panels * lanes - column;
-        const int64_t used = lesser(stride, width - column);
-        const T* matrix = weights + offset * depth * groups * width;
-        T* to = packed.data + ((offset * groups + group) * padded + column) * depth;
-        if (used < stride) std::fill_n(to, depth * stride, T(0));
-        if (!transposed) {
-          for (int64_t i = 0; i < depth; ++i) {
-            std::copy_n(matrix + (i * groups + group) * width + column, used, to + i * stride);
-          }
-          return;
-        }
-        for (int64_t first = 0; first < depth; first += 16) {
-          for (int64_t j = 0; j < used; ++j) {
-            const T* from = matrix + ((column + j) * groups + group) * depth;
-            for (int64_t i = first; i < lesser(depth, first + 16); ++i)
-              to[i * stride + j] = from[i];
-          }
-        }
-      },
-      depth * padded / panels / 4);
-  return packed;
-}
-
 template <class T>
 void convolve(Executor& ex, const simd::Kernels<T>& kernels, simd::Convolution<T> job,
-              bool transposed) {
+              const WeightLayout& layout) {
   const simd::PairLists& pairs = job.pairs;
   const simd::Channels& channels = job.channels;
   const int threads = useful_threads(ex, pairs, channels);
@@ -67,9 +32,9 @@ void convolve(Executor& ex, const simd::Kernels<T>& kernels, simd::Convolution<T
 
   Buffer<T> packed;
   const bool rarely_read = rows <= 2 * kMinBlockRows;
-  job.packed = transposed || padded != channels.width || !rarely_read;
+  job.packed = !layout.in_usual_order || padded != channels.width || !rarely_read;
   if (job.packed) {
-    packed = pack_weights(ex, job.weights, transposed, pairs.volume, channels, kernels.lanes);
+    packed = pack_weights(ex, job.weights, layout, channels, kernels.lanes);
     job.weights = packed.data;
   }
 
@@ -102,18 +67,18 @@ void convolve(Executor& ex, const simd::Kernels<T>& kernels, simd::Convolution<T
 
 }  // namespace
 
-void gather_gemm(Executor& ex, const Tensor& features, const Tensor& weight, bool transposed,
+void gather_gemm(Executor& ex, const Tensor& features, const Tensor& weight, const WeightAxes& axes,
                  const Tensor& inputs, const Tensor& outputs, const Tensor& starts,
                  const Tensor& input_order, const Tensor& output_order, const Tensor& bias,
                  const Tensor& residual, std::optional<double> negative_slope, const Tensor& out) {
   dispatch_real(features.dtype, [&](auto tag) {
     using T = decltype(tag);
-    const int64_t depth = weight.size(transposed ? 3 : 1), width = weight.size(transposed ? 1 : 3);
-    const int64_t groups = weight.size(2), rows = out.size(0);
-    require(groups > 0 && depth > 0 && width > 0, "a convolution needs at least one channel");
+    const WeightLayout layout(weight, axes);
+    const int64_t depth = layout.input.size, width = layout.output.size;
+    const int64_t groups = layout.group.size, rows = out.size(0);
     const simd::Kernels<T>& kernels = simd_kernels<T>();
     const simd::Convolution<T> job{pair_lists(inputs, outputs, starts, input_order, output_order,
-                                              weight.size(0), features.size(0), rows),
+                                              layout.offset.size, features.size(0), rows),
                                    channel_layout(kernels, groups, depth, width),
                                    features.data<T>("features", {kAny, groups * depth}),
                                    weight.data<T>("weight", {kAny, kAny, kAny, kAny}),
@@ -123,7 +88,7 @@ void gather_gemm(Executor& ex, const Tensor& features, const Tensor& weight, boo
                                    negative_slope.has_value(),
                                    T(negative_slope.value_or(0)),
                                    out.data<T>("out", {rows, groups * width})};
-    if (rows) convolve(ex, kernels, job, transposed && !job.channels.depthwise);
+    if (rows) convolve(ex, kernels, job, layout);
   });
 }
 

@@ -4,14 +4,14 @@
 
 #include <optional>
 
-#include "runtime/executor.h"
+#include "kernels/cpu/weights.h"
 
 namespace se {
 
 // out[o] = activation(bias + residual[o] + sum over pairs (k, i, o) of features[i] @ weight[k]).
-// With `transposed`, the weight's second and last axes are read swapped. The activation is a leaky
+// The activation is a leaky
 // ReLU with the given slope, or none.
-void gather_gemm(Executor& ex, const Tensor& features, const Tensor& weight, bool transposed,
+void gather_gemm(Executor& ex, const Tensor& features, const Tensor& weight, const WeightAxes& axes,
                  const Tensor& inputs, const Tensor& outputs, const Tensor& starts,
                  const Tensor& input_order, const Tensor& output_order, const Tensor& bias,
                  const Tensor& residual, std::optional<double> negative_slope, const Tensor& out);

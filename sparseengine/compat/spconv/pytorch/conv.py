@@ -100,8 +100,7 @@ class SparseConvolution(WindowLayer):
         weight = self.weight
         if self.conv1x1:
             return weight.reshape(1, weight.shape[-1], weight.shape[0])
-        # Moving whole rows is the cheap part of the permutation; the kernels do the transpose.
-        return weight.flatten(1, -2).transpose(0, 1).contiguous().transpose(1, 2)
+        return weight.flatten(1, -2).permute(1, 2, 0)
 
     @untraced
     def forward(
