@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
@@ -24,10 +23,22 @@ def _widened(value: Any) -> Any:
     return value
 
 
-def _autocast_device_types(arguments: object) -> set[str]:
-    devices = (getattr(leaf, "device", None) for leaf in tree_leaves(arguments))
-    kinds = {"cpu", "cuda"} | {d.type for d in devices if isinstance(d, torch.device)}
-    return {k for k in kinds if torch.amp.is_autocast_available(k) and torch.is_autocast_enabled(k)}
+def _autocast_device_types(arguments: object) -> list[str]:
+    kinds = ["cpu", "cuda"]
+    for leaf in tree_leaves(arguments):
+        device = getattr(leaf, "device", None)
+        kind = device.type if isinstance(device, torch.device) else "cpu"
+        if kind not in kinds and torch.amp.is_autocast_available(kind):
+            kinds.append(kind)
+    return [kind for kind in kinds if torch.is_autocast_enabled(kind)]
+
+
+def _without_autocast(kinds: list[str], function: Callable[..., _R], args: Any, kwargs: Any) -> _R:
+    """Nests plain `with` statements, because torch.compile cannot trace an ExitStack of these."""
+    if not kinds:
+        return function(*args, **kwargs)
+    with torch.autocast(kinds[0], enabled=False):
+        return _without_autocast(kinds[1:], function, args, kwargs)
 
 
 def float_function(function: Callable[_P, _R]) -> Callable[_P, _R]:
@@ -50,9 +61,6 @@ def float_function(function: Callable[_P, _R]) -> Callable[_P, _R]:
         if not kinds:
             return function(*args, **kwargs)
         wide_args, wide_kwargs = tree_map(_widened, (args, kwargs))
-        with contextlib.ExitStack() as stack:
-            for kind in kinds:
-                stack.enter_context(torch.autocast(kind, enabled=False))
-            return function(*wide_args, **wide_kwargs)
+        return _without_autocast(kinds, function, wide_args, wide_kwargs)
 
     return in_float32

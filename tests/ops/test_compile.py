@@ -81,7 +81,7 @@ def test_other_sizes_need_no_new_graph():
 def test_autocast_is_honoured_when_compiled():
     inputs = [tensor.bfloat16() for tensor in stage_inputs(12)]
     with torch.autocast("cpu"):
-        assert_close(compiled(two_stages, fullgraph=False)(*inputs), two_stages(*inputs))
+        assert_close(compiled(two_stages)(*inputs), two_stages(*inputs))
 
 
 def test_export():
