@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 import pytest
+
 from core.cases import run_python
 
 ROOT = Path(__file__).parent.parent

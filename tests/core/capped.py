@@ -5,9 +5,9 @@ import resource
 
 import pytest
 import torch
-from core.cases import memory_used
 
 import sparseengine as se
+from core.cases import memory_used
 from sparseengine import functional as F
 
 

@@ -9,10 +9,10 @@ import subprocess
 import sys
 from pathlib import Path
 
-import oracle
 import pytest
 import torch
 
+import oracle
 import sparseengine as se
 
 # Well inside int32, so that kernels and strides still fit, but too far apart for 64-bit keys.

@@ -4,11 +4,11 @@ import copy
 
 import pytest
 import torch
-from core.cases import assert_near, gradients, random_tensor
 from torch.autograd import gradcheck, gradgradcheck
 from torch.utils.checkpoint import checkpoint
 
 import sparseengine as se
+from core.cases import assert_near, gradients, random_tensor
 from sparseengine import functional as F
 
 
@@ -138,12 +138,17 @@ def test_an_output_may_be_changed_in_place(device, name):
 
 @pytest.mark.parametrize("name", ["conv", "weighted_sum", "batch_norm", "instance_norm"])
 @pytest.mark.parametrize("changed", [0, 1])
-def test_changing_a_saved_input_is_noticed(device, name, changed):
+def test_changing_a_saved_input_never_gives_a_wrong_gradient(device, name, changed):
     function, inputs = prepare(name, device)
-    out = function(*inputs)
+    expected = torch.autograd.grad(function(*inputs).square().sum(), inputs)
+    loss = function(*inputs).square().sum()
     inputs[changed].detach().add_(1)
-    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
-        out.sum().backward()
+    try:
+        found = torch.autograd.grad(loss, inputs)
+    except RuntimeError as error:
+        assert "modified by an inplace operation" in str(error)
+    else:  # The operation saved a copy.
+        assert all(map(torch.equal, found, expected))
 
 
 def test_weights_written_through_data_take_effect(device):

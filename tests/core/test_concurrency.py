@@ -8,9 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from core.cases import collate_and_apply, random_tensor, threads
 
 import sparseengine as se
+from core.cases import collate_and_apply, random_tensor, threads
 from sparseengine import functional as F
 from sparseengine import nn
 

@@ -4,9 +4,9 @@ import random
 
 import pytest
 import torch
-from core.cases import assert_agrees, random_tensor, sites_of, sparse, values_of
 
 import sparseengine as se
+from core.cases import assert_agrees, random_tensor, sites_of, sparse, values_of
 
 dimensions = pytest.mark.parametrize("ndim", [1, 2, 3, 4, 7])
 

@@ -5,9 +5,9 @@ import importlib.util
 from pathlib import Path
 
 import pytest
-from core.cases import run_python
 
 import sparseengine as se
+from core.cases import run_python
 
 PACKAGE = Path(se.__file__).parent
 # A part may import the parts before it in this list, and no others.

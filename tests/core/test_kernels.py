@@ -6,12 +6,12 @@ Features and weights are small integers here, so every correct order of summatio
 import functools
 import random
 
-import oracle
 import pytest
 import torch
-from core.cases import assert_agrees, gradients, key_of, random_sites, random_tensor, threads
 
+import oracle
 import sparseengine as se
+from core.cases import assert_agrees, gradients, key_of, random_sites, random_tensor, threads
 from sparseengine import functional as F
 from sparseengine._backends import native
 

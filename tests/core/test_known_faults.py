@@ -5,9 +5,9 @@ import itertools
 import numpy as np
 import pytest
 import torch
-from core.cases import assert_near, random_tensor, sites_of, sparse, threads, values_of
 
 import sparseengine as se
+from core.cases import assert_near, random_tensor, sites_of, sparse, threads, values_of
 from sparseengine import functional as F
 from sparseengine import nn
 

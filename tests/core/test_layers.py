@@ -2,10 +2,12 @@
 
 import random
 
-import oracle
 import pytest
 import torch
 import torch.nn.functional as dense
+
+import oracle
+import sparseengine as se
 from core.cases import (
     assert_agrees,
     coordinates,
@@ -15,8 +17,6 @@ from core.cases import (
     random_tensor,
     sites_of,
 )
-
-import sparseengine as se
 from sparseengine import functional as F
 
 RULES = [

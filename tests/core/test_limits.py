@@ -5,9 +5,9 @@ import itertools
 
 import pytest
 import torch
-from core.cases import measures_memory, memory_used, random_tensor, run_python, threads
 
 import sparseengine as se
+from core.cases import measures_memory, memory_used, random_tensor, run_python, threads
 from sparseengine import functional as F
 from sparseengine import nn
 from sparseengine._backends import native

@@ -5,12 +5,12 @@ import itertools
 import random
 import weakref
 
-import oracle
 import pytest
 import torch
-from core.cases import coordinates, key_of, random_sites, random_tensor, sites_of
 
+import oracle
 import sparseengine as se
+from core.cases import coordinates, key_of, random_sites, random_tensor, sites_of
 from sparseengine import functional as F
 from sparseengine._backends import native
 

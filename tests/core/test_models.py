@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 import torch
-from core.cases import assert_near, random_tensor, sites_of, threads
 
 import sparseengine as se
+from core.cases import assert_near, random_tensor, sites_of, threads
 from sparseengine import functional as F
 from sparseengine.models import CompletionNet, MinkUNet, ResNet
 

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 import torch
-from core.cases import random_tensor, sites_of
 
 import sparseengine as se
+from core.cases import random_tensor, sites_of
 from sparseengine import functional as F
 from sparseengine import nn
 

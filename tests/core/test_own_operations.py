@@ -2,9 +2,9 @@
 
 import pytest
 import torch
-from core.cases import assert_agrees, assert_near, random_tensor
 
 import sparseengine as se
+from core.cases import assert_agrees, assert_near, random_tensor
 from sparseengine.functional import gather_reduce
 
 

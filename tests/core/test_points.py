@@ -2,12 +2,12 @@
 
 import random
 
-import oracle
 import pytest
 import torch
-from core.cases import assert_agrees, coordinates, random_sites, sites_of
 
+import oracle
 import sparseengine as se
+from core.cases import assert_agrees, coordinates, random_sites, sites_of
 from sparseengine import functional as F
 
 dimensions = pytest.mark.parametrize("ndim", [1, 2, 3, 4, 7])

@@ -4,9 +4,11 @@ import math
 import operator
 import random
 
-import oracle
 import pytest
 import torch
+
+import oracle
+import sparseengine as se
 from core.cases import (
     assert_agrees,
     assert_near,
@@ -16,8 +18,6 @@ from core.cases import (
     random_tensor,
     sites_of,
 )
-
-import sparseengine as se
 from sparseengine import functional as F
 
 # Dimensions, rows and channels. The longest items are summed in several parts.
