@@ -9,9 +9,9 @@ import argparse
 from collections.abc import Sequence
 
 import torch
-from shapes import NAMES, surface
 
 import sparseengine as se
+from shapes import NAMES, surface
 
 VOXEL_SIZE = 0.1
 

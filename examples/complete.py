@@ -9,9 +9,9 @@ import argparse
 from collections.abc import Sequence
 
 import torch
-from shapes import NAMES, surface
 
 import sparseengine as se
+from shapes import NAMES, surface
 from sparseengine import functional as F
 
 GRID = 16  # Voxels across [-1, 1].
