@@ -11,7 +11,7 @@ gpu-check:
 # Compiles and links the CUDA module for one architecture, and imports it. Needs nvcc, but no card.
 cuda-compile: $(VENV)/.built $(VENV)/.extra-test
 	$(INSTALL) pybind11 "setuptools>=77"
-	SPARSEENGINE_CUDA=1 TORCH_CUDA_ARCH_LIST=9.0 $(PYTHON) setup.py -q build_ext --inplace
+	SPARSEENGINE_CUDA=1 TORCH_CUDA_ARCH_LIST=9.0 $(PYTHON) setup.py -q build_cuda --inplace
 	$(PYTHON) -c "import sparseengine._C_cuda"
 	$(PYTHON) -m pytest -q tests/gpu/test_cuda_module.py
 

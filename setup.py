@@ -103,6 +103,14 @@ class ParallelBuild(build_ext):
         )
 
 
+class CudaOnlyBuild(ParallelBuild):
+    """Leaves the host module as it is."""
+
+    def run(self) -> None:
+        self.extensions: list[Extension] = []
+        super().run()
+
+
 setup(
     ext_modules=[
         Extension(
@@ -113,5 +121,5 @@ setup(
             language="c++",
         )
     ],
-    cmdclass={"build_ext": ParallelBuild},
+    cmdclass={"build_ext": ParallelBuild, "build_cuda": CudaOnlyBuild},
 )

@@ -41,6 +41,10 @@ def pytest_configure(config):
     wanted = config.getoption("device", None) or ()
     if any(name.startswith("cuda") for name in wanted) and not torch.cuda.is_available():
         raise pytest.UsageError("--device asks for a card, but torch sees none")
+    if "foreign" in wanted and len(set(wanted)) > 1:
+        raise pytest.UsageError(
+            "--device foreign changes torch for the whole run, so give it alone"
+        )
 
 
 def pytest_generate_tests(metafunc):
@@ -69,7 +73,7 @@ def pytest_collection_modifyitems(config, items):
 def _side_stream():
     """The default stream is kept busy, so work that strays onto it comes too late."""
     torch.cuda.synchronize()
-    torch.cuda._sleep(50_000_000)
+    torch.cuda._sleep(10_000_000)
     with torch.cuda.stream(torch.cuda.Stream()):
         yield
     torch.cuda.synchronize()

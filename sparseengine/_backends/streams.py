@@ -43,6 +43,7 @@ def share(tensor: torch.Tensor | None) -> None:
     if torch.cuda.is_current_stream_capturing():
         return
     stream = seen[index, handle]
-    stream.wait_stream(seen[index, users[0]])
+    if (maker := seen.get((index, users[0]))) is not None:  # None if it was unpickled.
+        stream.wait_stream(maker)
     tensor.record_stream(stream)
     users.append(handle)

@@ -21,7 +21,7 @@ def outputs_and_gradients(layers, x):
     for layer in layers:
         y = layer(x)
         out = getattr(y, "features", y)
-        weights = torch.linspace(-1, 1, out.numel(), dtype=torch.float64).view(out.shape).to(out)
+        weights = (torch.arange(out.numel()) % 7 - 3).view(out.shape).to(out)  # Exact in any type.
         results += [out, *torch.autograd.grad(out, [x.features, *layer.parameters()], weights)]
     return results
 

@@ -82,12 +82,10 @@ def test_unusable_architectures(listed, cards, cause):
 )
 def test_a_broken_nvcc_stops_the_build_only_if_cuda_is_required(tmp_path, wanted, said):
     pytest.importorskip("pybind11")
-    # `true` stands in for the host compiler.
-    tools = dict.fromkeys(("CC", "CXX", "LDSHARED", "LDCXXSHARED"), "true") | {"CUDACXX": "false"}
     done = subprocess.run(
-        [sys.executable, "setup.py", "-q", "build_ext", "-b", tmp_path, "-t", tmp_path],
+        [sys.executable, "setup.py", "-q", "build_cuda", "-b", tmp_path, "-t", tmp_path],
         cwd=ROOT,
-        env=os.environ | tools | {"SPARSEENGINE_CUDA": wanted},
+        env=os.environ | {"CUDACXX": "false", "SPARSEENGINE_CUDA": wanted},
         capture_output=True,
         text=True,
     )
