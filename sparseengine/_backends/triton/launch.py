@@ -25,6 +25,7 @@ def launch(
     """On the current stream of the device that holds `first`. Triton knows only the current one."""
     if not all(grid):
         return
+    named["enable_fp_fusion"] = True  # The default differs between Triton versions.
     if first.is_cpu or first.get_device() == torch.cuda.current_device():
         compiled[grid](first, *rest, **named)
         return
