@@ -113,6 +113,10 @@ class FromPython(TorchFunctionMode):
 @functools.cache
 def register():
     torch.utils.backend_registration._setup_privateuseone_for_python_backend(KIND)
+    getattr(torch, KIND).get_amp_supported_dtype = lambda: [torch.float16, torch.bfloat16]
+    library = torch.library.Library("_", "IMPL")
+    library.fallback(torch.library.fallthrough_kernel, "AutocastPrivateUse1")
+    return library  # It acts for as long as the cache holds it.
 
 
 @contextlib.contextmanager
