@@ -58,7 +58,8 @@ class Pooled(torch.nn.Module):
 
     def forward(self, x):
         x = self.down(x)
-        return self.head(self.grow(self.select(se.cat(x, self.middle(x)))))
+        x = se.cat(x, self.middle(x))
+        return self.head(self.grow(self.select(x)))
 
 
 class Pruned(Pooled):

@@ -36,6 +36,7 @@ class _Residual(nn.Module):
     def _shortcut(self, x: SparseTensor) -> SparseTensor:
         return x if self.downsample is None else self.downsample(x)
 
+    # Its arguments are computed first: torch 2.9 recompiles at each call if a graph ends in them.
     def _activate(self, norm: Any, x: SparseTensor, skip: SparseTensor | None = None) -> Any:
         """relu(norm(x) + skip), in one pass if none of the modules was replaced or is watched."""
         if (
@@ -76,10 +77,12 @@ class BasicBlock(_Residual):
 
     def _body(self: Any, x: SparseTensor) -> tuple[Any, SparseTensor]:
         """The last norm, and its input."""
-        return self.norm2, self.conv2(self._activate(self.norm1, self.conv1(x)))
+        y = self.conv1(x)
+        return self.norm2, self.conv2(self._activate(self.norm1, y))
 
     def forward(self, x: SparseTensor) -> SparseTensor:
-        return self._activate(*self._body(x), self._shortcut(x))
+        operands = *self._body(x), self._shortcut(x)
+        return self._activate(*operands)
 
 
 class Bottleneck(_Residual):
@@ -105,8 +108,10 @@ class Bottleneck(_Residual):
         self.downsample = downsample
 
     def _body(self: Any, x: SparseTensor) -> tuple[Any, SparseTensor]:
-        y = self.conv2(self._activate(self.norm1, self.conv1(x)))
+        y = self.conv1(x)
+        y = self.conv2(self._activate(self.norm1, y))
         return self.norm3, self.conv3(self._activate(self.norm2, y))
 
     def forward(self, x: SparseTensor) -> SparseTensor:
-        return self._activate(*self._body(x), self._shortcut(x))
+        operands = *self._body(x), self._shortcut(x)
+        return self._activate(*operands)
