@@ -3,7 +3,11 @@
 from __future__ import annotations
 
 import colorsys
+import contextlib
+import io
 import itertools
+import os
+import sys
 from typing import Any
 
 import numpy as np
@@ -143,6 +147,23 @@ def _geometries(points: Any, labels: Any, boxes: Any, box_labels: Any, z_origin:
     return drawn
 
 
+def _open_window(title: str) -> Any:
+    """Without a display Open3D draws off screen, into a window that nobody can close."""
+    o3d = _open3d()
+    no_display = RuntimeError("Open3D could not open a window: it needs a display with OpenGL")
+    if sys.platform == "linux" and not (os.getenv("DISPLAY") or os.getenv("WAYLAND_DISPLAY")):
+        raise no_display
+    viewer = o3d.visualization.Visualizer()
+    # Where the named display does not answer, only the log tells.
+    verbose = o3d.utility.VerbosityContextManager(o3d.utility.VerbosityLevel.Info)
+    with verbose, contextlib.redirect_stdout(io.StringIO()) as log:
+        opened = viewer.create_window(title, 1280, 800)
+    if not opened or "offscreen" in log.getvalue().lower():
+        viewer.destroy_window()
+        raise no_display
+    return viewer
+
+
 def show(
     points: Any,
     labels: Any = None,
@@ -159,9 +180,7 @@ def show(
     as `z_origin` says; the integers `box_labels` [M] colour them.
     """
     geometries = _geometries(points, labels, boxes, box_labels, z_origin)
-    viewer = _open3d().visualization.Visualizer()
-    if not viewer.create_window(title, 1280, 800):
-        raise RuntimeError("Open3D could not open a window: it needs a display with OpenGL")
+    viewer = _open_window(title)
     try:
         for geometry in geometries:
             viewer.add_geometry(geometry)

@@ -1,3 +1,4 @@
+import os
 import shutil
 import subprocess
 import sys
@@ -84,3 +85,18 @@ def test_the_window_shows_points_and_boxes(o3d):
     )
     red, green = map(int, output.split(b"pixels")[1].split()[:2])
     assert red > 500 and green > 500
+
+
+NO_DISPLAY = """
+import os, pytest
+from sparseengine import io
+for os.environ["DISPLAY"] in ("", "not a display"):
+    with pytest.raises(RuntimeError, match="needs a display"):
+        io.show([[0, 0, 0]])
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems always have a display")
+def test_without_a_display_it_says_so_and_does_not_wait(o3d):
+    environment = {k: v for k, v in os.environ.items() if not k.startswith(("WAYLAND", "XDG"))}
+    subprocess.run([sys.executable, "-c", NO_DISPLAY], env=environment, timeout=40, check=True)
