@@ -41,7 +41,7 @@ def draw(
     figure = Figure(figsize=(5 * len(labels), 5.7), layout="constrained")
     for axes, (name, indices) in zip(figure.subplots(1, len(labels)), labels.items(), strict=True):
         colors = (palette[indices[rows]] * light).clip(0, 1)
-        axes.scatter(*local.T[:2], s=min(4e5 / len(rows), 40), c=colors, linewidths=0)
+        axes.scatter(*local.T[:2], s=min(8e5 / len(rows), 40), c=colors, linewidths=0)
         axes.set(title=name, aspect="equal", xmargin=0, ymargin=0)
     patches = [Patch(color=color) for color in palette[:-1]]
     legend = figure.legend(patches, names, loc="outside lower center", ncols=6, frameon=False)
