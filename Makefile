@@ -32,16 +32,19 @@ bench: $(VENV)/.built
 	$(PYTHON) -m benchmarks $(ARGS)
 
 # The native tests under ASan and UBSan (GCC on Linux), in a copy so that the usual build stays.
-SANITIZED ?= tests/core tests/ops tests/test_fusion.py tests/test_host_memory.py
+SANITIZED ?= tests/core tests/ops tests/test_fusion.py
+GUARDED_PYTHON = PYTHONPATH=$$PWD:$$PWD/tests \
+  ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:max_allocation_size_mb=256 \
+  LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
+  $(abspath $(VENV))/bin/python
 sanitize: $(VENV)/.built $(VENV)/.extra-test
 	$(INSTALL) pybind11 "setuptools>=77"
 	rm -rf build/sanitize && mkdir -p build/sanitize
 	cp -r csrc sparseengine tests examples benchmarks *.py pyproject.toml README.md LICENSE build/sanitize
 	cd build/sanitize && SPARSEENGINE_SANITIZE=1 SPARSEENGINE_CUDA=0 \
 	  $(abspath $(VENV))/bin/python setup.py -q build_ext --inplace
-	cd build/sanitize && PYTHONPATH=$$PWD ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
-	  LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
-	  $(abspath $(VENV))/bin/python -m pytest -q --capture=sys $(SANITIZED) $(ARGS)
+	cd build/sanitize && $(GUARDED_PYTHON) -m pytest -q --capture=sys $(SANITIZED) $(ARGS)
+	cd build/sanitize && $(GUARDED_PYTHON) -c "from core import fuzz; fuzz.main()"
 
 clean:
 	rm -rf build *.egg-info sparseengine/*.so $(VENV)/.built

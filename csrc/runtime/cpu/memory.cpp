@@ -20,10 +20,18 @@ void advise_huge_pages([[maybe_unused]] void* address, [[maybe_unused]] int64_t 
 }
 
 std::shared_ptr<void> allocate_host(int64_t bytes) {
+#ifdef __SANITIZE_ADDRESS__
+  constexpr std::uintptr_t kLine = 1;  // ASan guards only the exact ends of what malloc gives.
+#else
   if (bytes >= kCachedBytes) return take_block(bytes);
-  void* address = nullptr;
-  if (bytes < 0 || posix_memalign(&address, 64, bytes ? bytes : 1)) throw std::bad_alloc();
-  return {address, std::free};
+  constexpr std::uintptr_t kLine = 64;
+#endif
+  // Aligned by hand: glibc's posix_memalign leaves holes that it cannot use again.
+  const std::shared_ptr<void> owner(bytes < 0 ? nullptr : std::malloc(bytes + kLine - 1),
+                                    std::free);
+  if (!owner) throw std::bad_alloc();
+  const auto address = reinterpret_cast<std::uintptr_t>(owner.get());
+  return {owner, reinterpret_cast<void*>((address + kLine - 1) & ~(kLine - 1))};
 }
 
 }  // namespace se
