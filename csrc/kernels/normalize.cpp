@@ -90,7 +90,8 @@ Buffer<A> line_coefficients(Executor& ex, const Tensor& means, const Tensor& fac
         A* result = out + item / channels * 3 * channels + item % channels;
         result[0] = A(mean[item]);
         result[channels] = A(factor[item]);
-        result[2 * channels] = A(shift[item] - (mean[item] - result[0]) * factor[item]);
+        const double lost = mean[item] - result[0];
+        result[2 * channels] = A(lost == 0 ? shift[item] : shift[item] - lost * factor[item]);
       });
   return storage;
 }
@@ -186,7 +187,8 @@ void sum_gradients(Executor& ex, const Tensor& gradient, const Tensor& gating,
           product += result[channels];
         }
         out[item] = sum;
-        out[count * channels + item] = product - (mean[item] - A(mean[item])) * sum;
+        const double lost = mean[item] - A(mean[item]);
+        out[count * channels + item] = lost == 0 ? product : product - lost * sum;
       },
       segments.parts);
 }

@@ -2,6 +2,10 @@
 
 #include "kernels/lanes.h"
 
+#ifndef __CUDACC__
+#include "kernels/cpu/sum.h"
+#endif
+
 namespace se {
 namespace {
 
@@ -49,8 +53,16 @@ void sum_rows(Executor& ex, const Gather<T>& gather, const Tensor& pair_weights,
   const Buffer<A> storage = ex.scratch<A>(gather.partial_size());
   A* partial = storage.data;
 
+  int64_t items = gather.items();
+#ifndef __CUDACC__
+  if (!ex.wide() && !winners && heads == 1) {
+    sum_parts_on_host(ex, gather.features, gather.rows, channels, gather.sources, gather.segments,
+                      weights, mean, parts > 1 ? partial : out);
+    items = 0;
+  }
+#endif
   ex.for_each(
-      gather.items(),
+      items,
       SE_LAMBDA(int64_t item) {
         const int64_t part = gather.grid.row(item), first = gather.grid.first(item);
         const int width = gather.grid.width(first);

@@ -90,6 +90,17 @@ class RowMap:
             return torch.ones(self.target_rows, 1, dtype=torch.int64, device=device)
         return starts.diff()[:, None]
 
+    def shares(self, dtype: torch.dtype, device: torch.device) -> torch.Tensor:
+        """[pairs, 1]: each pair's part in the mean at its target."""
+
+        def build() -> torch.Tensor:
+            # The spare last entry serves the dropped pairs.
+            counts = torch.nn.functional.pad(self.counts(device), (0, 0, 0, 1))
+            shares = counts.clamp(min=1).to(dtype).reciprocal()
+            return shares[:-1] if self.targets is None else shares[self.targets]
+
+        return cached(self._views, (self._reversed, dtype), build)
+
 
 class RankedPairs(NamedTuple):
     """As csrc/coords/neighbours.h describes them; an order maps ranks to rows."""

@@ -113,6 +113,6 @@ def empty(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> t
         block = host.HostBlock(nbytes)
     except MemoryError:
         return torch.empty(shape, dtype=dtype, device=device)  # Raises torch's usual error.
-    # Not a view of the flat tensor: autograd forbids changing such an output in place.
-    storage = torch.frombuffer(block, dtype=dtype).untyped_storage()
-    return torch.empty(0, dtype=dtype, device=device).set_(storage, 0, shape)
+    # Not the view itself: autograd forbids changing such an output in place.
+    shaped = torch.frombuffer(block, dtype=dtype).view(shape)
+    return torch.empty(0, dtype=dtype, device=device).set_(shaped)

@@ -33,16 +33,18 @@ class _GatherSum(torch.autograd.Function):
     def backward(ctx: Any, grad: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
         features, weights = ctx.saved_tensors
         rows, (wants_features, wants_weights, _, _) = ctx.rows, ctx.needs_input_grad
-        if ctx.mean:
-            # In the accumulator's type: a count can overflow float16.
-            counts = rows.counts(grad.device).clamp(min=1).to(accumulator(grad.dtype))
-            grad = (grad / counts).to(grad.dtype)
-        return (
-            _GatherSum.apply(grad, weights, rows.reverse(), False) if wants_features else None,
-            _PairDot.apply(features, grad, rows, weights.shape[1]) if wants_weights else None,
-            None,
-            None,
-        )
+        shares = rows.shares(accumulator(grad.dtype), grad.device) if ctx.mean else None
+        grad_features = grad_weights = None
+        if wants_features:
+            grad_features = _GatherSum.apply(grad, _product(weights, shares), rows.reverse(), False)
+        if wants_weights:
+            grad_weights = _product(_PairDot.apply(features, grad, rows, weights.shape[1]), shares)
+        return grad_features, grad_weights, None, None
+
+
+def _product(a: torch.Tensor | None, b: torch.Tensor | None) -> torch.Tensor | None:
+    """None stands for 1."""
+    return b if a is None else a if b is None else a * b
 
 
 class _PairDot(torch.autograd.Function):

@@ -68,15 +68,27 @@ struct GradientBlock {
   int64_t input_stride;
 };
 
+// As gather_sum in kernels/reduce.h, with one weight per pair. Any of the lists may be null.
+template <class T>
+struct RowSums {
+  const T *features, *weights;
+  const int32_t *sources, *members;
+  const int64_t* starts;
+  int64_t rows, channels, pairs, length;
+  bool mean;
+  T* out;
+};
+
 constexpr int kMaxTileRows = 8;
 constexpr int kChunkPairs = 96;
 
-// The functions return false if a pair or an order points outside the tensors.
+// The first two functions return false if a pair or an order points outside the tensors.
 template <class T>
 struct Kernels {
   int lanes, max_vectors;
   bool (*convolve)(const Convolution<T>&, const ConvolutionBlock<T>&);
   bool (*add_weight_gradient)(const WeightGradient<T>&, const GradientBlock<T>&);
+  void (*sum_rows)(RowSums<T>, int64_t first_output, int64_t end_output);
 };
 
 struct InstructionSet {

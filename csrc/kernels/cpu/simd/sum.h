@@ -1,0 +1,53 @@
+// Sums of gathered rows, held in registers. Included after tile.h.
+
+// The row that the pair at `place` reads, or null.
+template <class T>
+SE_INLINE const T* source_at(const RowSums<T>& job, int64_t place, int64_t& pair) {
+  pair = job.members ? job.members[place] : place;
+  if (std::uint64_t(pair) >= std::uint64_t(job.pairs)) return nullptr;
+  const int64_t row = job.sources ? job.sources[pair] : pair;
+  return std::uint64_t(row) < std::uint64_t(job.rows) ? job.features + row * job.channels : nullptr;
+}
+
+// Channels [first, first + width) of one output, where only the last vector may be partial.
+template <int Vectors, class T>
+SE_INLINE void sum_columns(const RowSums<T>& job, int64_t begin, int64_t end, int64_t first,
+                           int64_t width, T* out) {
+  constexpr int kPairsAhead = 8;
+  const auto lanes = [=](int v) { return v + 1 < Vectors ? kLanes<T> : width - v * kLanes<T>; };
+  Vector<T> sums[Vectors] = {};
+  for (int64_t place = begin, pair; place < end; ++place) {
+    if (const T* later = source_at(job, least(place + kPairsAhead, job.pairs - 1), pair)) {
+      prefetch(later + first, Vectors * kLanes<T>);
+    }
+    const T* from = source_at(job, place, pair);
+    if (!from) continue;
+    const T weight = job.weights ? job.weights[pair] : T(1);
+    SE_UNROLL
+    for (int v = 0; v < Vectors; ++v)
+      sums[v] += weight * load_some(from + first + v * kLanes<T>, lanes(v));
+  }
+  SE_UNROLL
+  for (int v = 0; v < Vectors; ++v) {
+    if (job.mean && end - begin > 1) sums[v] /= T(end - begin);
+    store_some(out + first + v * kLanes<T>, sums[v], lanes(v));
+  }
+}
+
+template <class T>
+void sum_rows(const RowSums<T> job, int64_t first_output, int64_t end_output) {
+  constexpr int kMost = 8;
+  const auto start = [&](int64_t output) {
+    if (!job.starts) return output * job.length;
+    return job.starts[output] < 0 ? 0 : least(job.starts[output], job.pairs);
+  };
+  for (int64_t first = 0; first < job.channels; first += kMost * kLanes<T>) {
+    const int64_t width = least(kMost * kLanes<T>, job.channels - first);
+    with_constant<kMost>((width + kLanes<T> - 1) / kLanes<T>, [&](auto vectors) SE_INLINED {
+      for (int64_t output = first_output; output < end_output; ++output) {
+        sum_columns<vectors.value>(job, start(output), start(output + 1), first, width,
+                                   job.out + output * job.channels);
+      }
+    });
+  }
+}
