@@ -7,7 +7,9 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import torch
+from torch.compiler import is_compiling
 
+from ._backends import streams
 from ._backends.maps import RowMap, Side, cached
 from ._frame import Bounds, Frame
 from ._stored import load_state, save_state
@@ -145,6 +147,8 @@ class CoordinateKey(Placed):
     @property
     def _coordinates(self) -> torch.Tensor:
         """The set's own storage, which must never be written or handed out."""
+        if not is_compiling():
+            streams.share(self._state.coordinates)
         return self._state.coordinates
 
     def _items(self) -> RowMap:

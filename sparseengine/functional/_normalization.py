@@ -10,7 +10,7 @@ import torch.distributed as dist
 
 from .._arguments import FEATURE_DTYPES, check_device, check_floating, describe, integer, real
 from .._backends.dispatch import row_backend
-from .._backends.layout import prepared
+from .._backends.layout import accumulator, prepared
 from .._backends.maps import RowMap
 from .._traced import norm as traced
 from .._traced.breaks import is_traced, untraced, untraced_if_live
@@ -190,6 +190,17 @@ def _train(
 _train_together = untraced(_train)
 
 
+def _suits_torch(x: torch.Tensor, *vectors: torch.Tensor | None) -> bool:
+    """On a GPU, torch's batch norm takes a few launches where the float64 statistics take dozens.
+
+    It needs two rows, and the weight, the bias and both running statistics in one type.
+    """
+    if x.is_cpu or is_traced(x) or x.shape[0] < 2 or x.shape[1] == 0:
+        return False
+    dtypes = {None if vector is None else vector.dtype for vector in vectors}
+    return dtypes in ({x.dtype}, {accumulator(x.dtype)})
+
+
 @untraced_if_live
 def batch_norm(
     x: Rows,
@@ -227,6 +238,12 @@ def batch_norm(
     if residual is not None:
         added = features_on(x, residual).to(features.dtype)
         check_same_channels(features, added)
+    vectors = weight, bias, running_mean, running_var
+    if process_group is None and _suits_torch(features, *vectors):
+        step = real(momentum, "momentum", 0, 1) if training else 0.0
+        out = torch.batch_norm(features, *vectors, bool(training), step, eps, False)
+        out = out if added is None else out.add_(added)
+        return like(x, out.relu_() if relu else out)
     if training:
         pool = None if process_group is None else _across(process_group)
         out = (_train if pool is None else _train_together)(

@@ -116,6 +116,8 @@ def move_rows(features: torch.Tensor, rows: RowMap) -> torch.Tensor:
 
 def column_sums(features: torch.Tensor) -> torch.Tensor:
     """`features.sum(0)`, but the same for any number of threads."""
+    if not features.is_cpu:
+        return features.sum(0)
     targets = torch.zeros(features.shape[0], dtype=torch.int32, device=features.device)
     return reduce_rows(features, RowMap(None, targets, features.shape[0], 1))[0]
 

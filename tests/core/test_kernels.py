@@ -158,6 +158,7 @@ def everything(device, rows, channels):
 
 
 @pytest.mark.parametrize(("rows", "channels"), [(300, 130), (12000, 18)])
+@pytest.mark.devices("cpu", "shuffled", "cuda", "cuda-stream")  # torch's own sums do not.
 def test_results_repeat_bit_for_bit_on_any_number_of_threads(device, rows, channels):
     with threads(1):
         expected = everything(device, rows, channels)
