@@ -7,7 +7,9 @@
 
 #ifdef __CUDACC__
 #define SE_HD __host__ __device__ inline
-#define SE_LAMBDA [=] __host__ __device__
+// Bodies run on the device alone. One that the host could call too would be copied to the heap at
+// every launch, through function pointers that nvcc keeps per source file.
+#define SE_LAMBDA [=] __device__
 #else
 #define SE_HD inline
 #define SE_LAMBDA [=]

@@ -7,10 +7,10 @@ import weakref
 import pytest
 import torch
 import torch.nn.functional as F
-from compat.samples import ME, cloud, filled, line, spconv, values_of, voxels
 from torch import nn
 from torch.testing import assert_close
 
+from compat.samples import ME, cloud, filled, line, spconv, values_of, voxels
 from sparseengine.compat.minkowski.modules.senet_block import SEBasicBlock
 
 

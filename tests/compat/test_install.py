@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 import torch
-from compat.samples import ME, spconv
 
+from compat.samples import ME, spconv
 from sparseengine import compat
 
 ORIGINALS = ("Minkowski", "spconv")

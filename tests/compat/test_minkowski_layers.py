@@ -5,6 +5,7 @@ import operator
 
 import pytest
 import torch
+
 from compat.samples import ME, assert_same, by_site, cloud, filled, line, values_of
 
 

@@ -5,10 +5,10 @@ import copy
 import numpy as np
 import pytest
 import torch
-from compat.samples import ME, cloud, line, values_of
 from torch import nn
 from torch.testing import assert_close
 
+from compat.samples import ME, cloud, line, values_of
 from sparseengine.compat.minkowski import MinkowskiFunctional as MF
 from sparseengine.compat.minkowski.modules import resnet_block, senet_block
 

@@ -6,6 +6,7 @@ import pickle
 
 import pytest
 import torch
+
 from compat.samples import ME, assert_same, by_site, cloud, line, values_of
 
 Mode = ME.SparseTensorQuantizationMode

@@ -2,10 +2,10 @@
 
 import pytest
 import torch
-from compat.samples import ME, assert_same, by_site, cloud, spconv, voxels
 from torch.testing import assert_close
 
 import sparseengine as se
+from compat.samples import ME, assert_same, by_site, cloud, spconv, voxels
 
 CROSS = dict(kernel_generator=ME.KernelGenerator(3, region_type=ME.RegionType(1), dimension=2))
 

@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from compat.samples import filled, spconv, voxels
 from torch import nn
 from torch.testing import assert_close
 
+from compat.samples import filled, spconv, voxels
 from sparseengine.compat import spconv as package
 
 SHAPES = {1: (20,), 2: (9, 8), 3: (7, 6, 5)}

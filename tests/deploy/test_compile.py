@@ -2,9 +2,9 @@
 
 import pytest
 import torch
-from deploy.networks import Counting, Pruned, outcome, scan, twins, unet
 
 import sparseengine as se
+from deploy.networks import Counting, Pruned, outcome, scan, twins, unet
 from sparseengine.compat import minkowski as ME
 from sparseengine.compat.minkowski.modules.resnet_block import BasicBlock
 from sparseengine.compat.spconv import pytorch as spconv

@@ -9,11 +9,11 @@ import weakref
 
 import pytest
 import torch
-from deploy.networks import Counting, scan
 from torch.utils._pytree import tree_leaves
 
 import sparseengine as se
 import sparseengine.functional as F
+from deploy.networks import Counting, scan
 from sparseengine.deploy import dynamic_rows
 
 ops = torch.ops.sparseengine

@@ -6,9 +6,9 @@ import pickle
 
 import pytest
 import torch
-from deploy.networks import Pooled, Pruned, outcome, scan, twins, unet
 
 import sparseengine as se
+from deploy.networks import Pooled, Pruned, outcome, scan, twins, unet
 from sparseengine.deploy import MapPlan, dynamic_rows
 
 

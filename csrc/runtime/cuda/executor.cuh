@@ -11,11 +11,6 @@
 
 #include "runtime/buffer.h"
 
-// Bodies run on the device alone. One that the host could call too would be copied to the heap at
-// every launch, through function pointers that nvcc keeps per source file.
-#undef SE_LAMBDA
-#define SE_LAMBDA [=] __device__
-
 namespace se {
 
 // Raises RuntimeError in Python.
