@@ -31,7 +31,15 @@ def _is_chain(module: nn.Module) -> bool:
 def _traced(module: nn.Module) -> Any:
     """The graph of the module's own forward, or None if that depends on the data."""
 
+    class Proxy(torch.fx.Proxy):
+        def __dir__(self) -> list[str]:
+            # Programs look for this name to tell spconv 2 from spconv 1.
+            return [*super().__dir__(), "replace_feature"]
+
     class Tracer(torch.fx.Tracer):
+        def proxy(self, node: torch.fx.Node) -> torch.fx.Proxy:
+            return Proxy(node, self)
+
         def is_leaf_module(self, m: nn.Module, module_qualified_name: str) -> bool:
             return True
 
@@ -44,6 +52,19 @@ def _traced(module: nn.Module) -> Any:
     finally:
         vars(module).clear()
         vars(module).update(attributes)
+
+
+def _only_reader(node: Any) -> Any:
+    """The call `layer(y)` or `y.replace_feature(layer(y.features))`, if y has no other use."""
+    source, users = node, list(node.users)
+    if len(users) == 2 and users[0].target is getattr and users[0].args == (node, "features"):
+        source, rejoined = users
+        users = list(source.users)
+        if rejoined.target != "replace_feature" or rejoined.args != (node, *users):
+            return None
+    if len(users) == 1 and users[0].op == "call_module" and not users[0].kwargs:
+        return users[0] if users[0].args == (source,) else None
+    return None
 
 
 def _calls(module: nn.Module) -> Iterator[tuple[nn.Module, nn.Module | None]]:
@@ -62,17 +83,8 @@ def _calls(module: nn.Module) -> Iterator[tuple[nn.Module, nn.Module | None]]:
         if node.op == "get_attr":
             yield module.get_submodule(node.target.rpartition(".")[0]), None
         elif node.op == "call_module":
-            user = next(iter(node.users)) if len(node.users) == 1 else None
-            feeds = (
-                user is not None
-                and user.op == "call_module"
-                and user.args == (node,)
-                and not user.kwargs
-            )
-            yield (
-                module.get_submodule(node.target),
-                module.get_submodule(user.target) if user and feeds else None,
-            )
+            user = _only_reader(node)
+            yield module.get_submodule(node.target), user and module.get_submodule(user.target)
 
 
 def _links(model: nn.Module) -> _Links:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import nn
@@ -40,6 +41,11 @@ def fused_norm(
     assert isinstance(norm, nn.BatchNorm1d | nn.SyncBatchNorm)
     group = training_group(norm) if isinstance(norm, nn.SyncBatchNorm) else None
     return run_batch_norm(norm, features, residual, relu, group)
+
+
+def recorded(stand_in: Any, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Notes a call in the `torch.fx` graph of `stand_in`, so that `fuse` can see past it."""
+    return stand_in.tracer.create_proxy("call_function", function, args, kwargs)
 
 
 def unite(

@@ -12,6 +12,7 @@ from torch import nn
 from ..._arguments import as_tensor
 from ..._traced.breaks import untraced
 from ...functional._dense import dense_rows
+from .._shared import recorded
 from ._common import MinkowskiModuleBase
 from ._manager import default_manager
 from ._rows import Tensor, check_rows
@@ -41,6 +42,8 @@ def _across(tensors: Sequence[Any], combine: Callable[[list[torch.Tensor]], torc
         tensors = tensors[0]
     if not tensors:
         raise ValueError("expected at least one tensor")
+    if isinstance(tensors[0], torch.fx.Proxy):
+        return recorded(tensors[0], _across, list(tensors))
     first = check_rows(tensors[0], "combining tensors")
     return first._like(combine([features_on(first, x) for x in tensors]))
 

@@ -11,6 +11,7 @@ from torch import nn
 from ..._arguments import integer
 from ..._traced.breaks import untraced
 from ...functional._gemm import convolve
+from ...nn._convolution import folded
 from ._common import MinkowskiModuleBase, checked_dimension, old_spellings
 from ._enums import ConvolutionMode
 from ._key import CoordinateMapKey, fill
@@ -104,6 +105,10 @@ class _Weighted(MinkowskiModuleBase):
         for parameter in (self.kernel, self.bias):
             if parameter is not None:
                 nn.init.uniform_(parameter, -limit, limit)
+
+    def _fold(self, scale: torch.Tensor, shift: torch.Tensor) -> None:
+        """Makes the layer give output * scale + shift."""
+        self.kernel, self.bias = folded(self.kernel, self.bias, scale, shift[None])
 
     def extra_repr(self) -> str:
         return f"in={self.in_channels}, out={self.out_channels}, {self.kernel_generator._summary()}"

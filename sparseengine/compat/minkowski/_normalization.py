@@ -39,6 +39,10 @@ class MinkowskiBatchNorm(nn.Module):
         super().__init__()
         self.bn = nn.BatchNorm1d(num_features, eps, momentum, affine, track_running_stats)
 
+    def _batch_norm(self) -> nn.Module:
+        """What `fuse` folds into the convolution before this layer."""
+        return self.bn
+
     def forward(self, input: Tensor) -> Tensor:
         norm, features = self.bn, check_rows(input, self)._kept_rows()
         return input._like(fused_norm(norm, features) if is_plain_norm(norm) else norm(features))

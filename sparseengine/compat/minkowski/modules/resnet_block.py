@@ -40,14 +40,18 @@ class _Residual(nn.Module):
     def _activate(self, norm: Any, x: SparseTensor, skip: SparseTensor | None = None) -> Any:
         """relu(norm(x) + skip), in one pass if none of the modules was replaced or is watched."""
         if (
-            is_plain(norm, MinkowskiBatchNorm, MinkowskiSyncBatchNorm)
+            isinstance(x, SparseTensor)  # Else `fuse` is tracing, and has to see each layer.
+            and is_plain(norm, MinkowskiBatchNorm, MinkowskiSyncBatchNorm)
             and is_plain_norm(norm.bn)
             and is_plain(self.relu, MinkowskiReLU)
             and is_plain(self.relu.module, nn.ReLU)
             and (skip is None or (skip._key._sites == x._key._sites and skip.shape == x.shape))
         ):
             return x._like(fused_norm(norm.bn, x._F, None if skip is None else skip._F, True))
-        return self.relu(norm(x) if skip is None else norm(x) + skip)
+        y = norm(x)
+        if skip is not None:
+            y += skip
+        return self.relu(y)
 
 
 class BasicBlock(_Residual):

@@ -11,6 +11,7 @@ from torch import nn
 from ...._arguments import choice, integer
 from ...._traced.breaks import untraced
 from ....functional._gemm import convolve
+from ....nn._convolution import folded
 from .. import constants
 from .._sites import Grid
 from .._windows import IndiceData
@@ -68,8 +69,7 @@ class SparseConvolution(WindowLayer):
         super().__init__(name)
         if groups != 1:
             raise ValueError(f"spconv has no groups={groups}; the native nn.Conv does")
-        if act_type is not None and getattr(act_type, "name", None) != "None_":
-            raise ValueError(f"act_type={act_type} is not supported; add an activation layer")
+        self.act_type = act_type
         self.transposed, self.inverse = transposed, inverse
         self._set_window(ndim, kernel_size, stride, padding, dilation, output_padding, subm)
         self._set_options(indice_key, algo, record_voxel_count)
@@ -83,6 +83,7 @@ class SparseConvolution(WindowLayer):
         self.register_parameter(
             "bias", nn.Parameter(self.weight.new_empty(self.out_channels)) if bias else None
         )
+        self._addend_scale: nn.Parameter | None = None  # What `_fold` owes to `add_input`.
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
@@ -91,6 +92,16 @@ class SparseConvolution(WindowLayer):
         for parameter in (self.weight, self.bias):
             if parameter is not None:
                 nn.init.uniform_(parameter, -limit, limit)
+
+    @property
+    def act_type(self) -> Any:
+        """None. Programs that fuse an activation assign it, and must not lose it unnoticed."""
+        return None
+
+    @act_type.setter
+    def act_type(self, kind: Any) -> None:
+        if kind is not None and getattr(kind, "name", None) != "None_":
+            raise ValueError(f"act_type={kind} is not supported; add an activation layer")
 
     def is_inverseable(self) -> bool:
         return self.indice_key is not None and not self.subm
@@ -101,6 +112,15 @@ class SparseConvolution(WindowLayer):
         if self.conv1x1:
             return weight.reshape(1, weight.shape[-1], weight.shape[0])
         return weight.flatten(1, -2).permute(1, 2, 0)
+
+    def _fold(self, scale: torch.Tensor, shift: torch.Tensor) -> None:
+        """Makes the layer give output * scale + shift."""
+        weight, self.bias = folded(self._native_weight(), self.bias, scale, shift)
+        stored = weight if self.conv1x1 else weight.permute(2, 0, 1)
+        self.weight = nn.Parameter(stored.reshape(self.weight.shape).contiguous())
+        if self._addend_scale is not None:
+            scale = scale * self._addend_scale
+        self._addend_scale = nn.Parameter(scale.to(weight.dtype))
 
     @untraced
     def forward(
@@ -128,7 +148,10 @@ class SparseConvolution(WindowLayer):
             y = self._output(
                 input, convolve(features, weight, self.bias, joint._offsets(), 1), joint
             )
-        return y if add_input is None else y + add_input
+        if add_input is None:
+            return y
+        scale = self._addend_scale
+        return y + (add_input if scale is None else add_input.features * scale)
 
     def _on_same_sites(
         self, features: torch.Tensor, weight: torch.Tensor, grid: Grid, joint: IndiceData
