@@ -42,6 +42,37 @@ def _custom_shape(offsets: tuple[Cells, ...]) -> KernelShape:
     return KernelShape(offsets)
 
 
+def _hybrid_offsets(size: Cells, axis_types: Any, centred: bool) -> torch.Tensor:
+    """The origin, copied along each cube axis in turn; then the arms along the cross axes."""
+    cube, cross = RegionType.HYPER_CUBE, RegionType.HYPER_CROSS
+    if axis_types is None or len(axis_types) != len(size) or not {*axis_types} <= {cube, cross}:
+        raise ValueError(
+            f"RegionType.HYBRID needs {len(size)} axis_types, each HYPER_CUBE or HYPER_CROSS, "
+            f"got {axis_types}"
+        )
+    block = torch.zeros(1, len(size), dtype=torch.int32, device="cpu")
+    arms = []
+    for axis, (n, kind) in enumerate(zip(size, axis_types, strict=True)):
+        first = -((n - 1) // 2) if centred else 0
+        steps = block.new_zeros(n - 1, len(size))
+        steps[:, axis] = block.new_tensor([step for step in range(first, first + n) if step])
+        if kind == cube:
+            block = torch.cat([block, (block[:, None] + steps).flatten(0, 1)])
+        else:
+            arms.append(steps)
+    return torch.cat([block, *arms])
+
+
+def _without_hybrid(
+    region_type: Any, size: Any, offsets: Any, axis_types: Any, dimension: int, centred: bool = True
+) -> tuple[RegionType, Any]:
+    """The region type and its offsets, with a hybrid region spelled out as a custom one."""
+    if region_type != RegionType.HYBRID or (offsets is not None and len(offsets)):
+        return RegionType(region_type), offsets
+    size = axis_values(size, dimension, "kernel_size")
+    return RegionType.CUSTOM, _hybrid_offsets(size, axis_types, centred)
+
+
 def _kernel_shape(region_type: Any, kernel_size: Any, offsets: Any, dimension: int) -> KernelShape:
     has_offsets = offsets is not None and len(offsets) > 0
     if RegionType(region_type) != RegionType.CUSTOM:
@@ -57,7 +88,8 @@ def get_kernel_volume(
     region_type: RegionType, kernel_size: Any, region_offset: Any, axis_types: Any, dimension: int
 ) -> int:
     """The number of offsets in a region."""
-    return _kernel_shape(region_type, kernel_size, region_offset, dimension).volume
+    kind, offsets = _without_hybrid(region_type, kernel_size, region_offset, axis_types, dimension)
+    return _kernel_shape(kind, kernel_size, offsets, dimension).volume
 
 
 def convert_region_type(
@@ -72,6 +104,9 @@ def convert_region_type(
     center: bool = True,
 ) -> tuple[RegionType, torch.Tensor, int]:
     """(region type, custom offsets, volume), as `CoordinateManager.kernel_map` takes them."""
+    region_type, region_offset = _without_hybrid(
+        region_type, kernel_size, region_offset, axis_types, dimension, center
+    )
     volume = get_kernel_volume(region_type, kernel_size, region_offset, axis_types, dimension)
     offsets = torch.as_tensor([] if region_offset is None else region_offset, dtype=torch.int32)
     return region_type, offsets, volume
@@ -91,6 +126,7 @@ class KernelGenerator:
 
     A cube runs first axis fastest; an odd size is centred and an even one covers 0..size-1. A cross
     lists its centre, then +1..+r and -r..-1 on each axis. `region_offsets` is [volume, D].
+    `axis_types` applies only to a hybrid region, which becomes a custom one.
 
     >>> KernelGenerator(3, region_type=RegionType.HYPER_CROSS, dimension=3).kernel_volume
     7
@@ -109,7 +145,9 @@ class KernelGenerator:
         dimension: int | None = -1,
     ) -> None:
         self.dimension = checked_dimension(dimension)
-        self.region_type = RegionType(region_type)
+        self.region_type, region_offsets = _without_hybrid(
+            region_type, kernel_size, region_offsets, axis_types, self.dimension
+        )
         smallest = -1 if self.region_type == RegionType.CUSTOM else 1
         self.kernel_size = list(axis_values(kernel_size, self.dimension, "kernel_size", smallest))
         self.kernel_stride = list(axis_values(stride, self.dimension, "stride"))

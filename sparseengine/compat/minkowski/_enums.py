@@ -9,6 +9,7 @@ class RegionType(IntEnum):
     HYPER_CUBE = 0
     HYPER_CROSS = 1
     CUSTOM = 2
+    HYBRID = 3  # Version 0.4's mix of cube axes and cross axes.
     HYPERCUBE = 0
     HYPERCROSS = 1
 

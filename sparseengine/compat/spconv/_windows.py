@@ -49,6 +49,12 @@ def geometry_of(window: Window) -> Geometry:
 def _output_grid(source: Grid, window: Window) -> tuple[Grid, Grid]:
     """The input, respaced if the layer's stride needs that, and the output."""
     shape, step = window.output_shape(source.shape), window.stride
+    if min(shape) < 1 and not window.transposed:
+        # The original rounds towards zero, so a window that overhangs by less than its stride fits.
+        stretched = window.output_shape(
+            [n + s - 1 for n, s in zip(source.shape, step, strict=True)]
+        )
+        shape = tuple([n if n > 0 else most for n, most in zip(shape, stretched, strict=True)])
     if min(shape) < 1:
         raise ValueError(
             f"a layer with kernel_size={list(window.kernel_size)}, stride={list(step)} and padding="

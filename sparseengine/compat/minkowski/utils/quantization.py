@@ -83,16 +83,16 @@ def _take(values: Any, rows: torch.Tensor) -> Any:
     return np.asarray(values)[rows.cpu().numpy()]
 
 
-def _agreed_labels(labels: Any, first: torch.Tensor, inverse: torch.Tensor, ignore: int) -> Any:
-    """Each site's label, or `ignore` where its points disagree."""
+def _agreed_labels(labels: Any, first: torch.Tensor, inverse: torch.Tensor, ignore: Any) -> Any:
+    """Each site's first labels, with `ignore`, unless None, for those its points disagree on."""
     is_tensor = isinstance(labels, torch.Tensor)
     values = labels if is_tensor else as_tensor(np.asarray(labels), "labels")
     kept = _take(values, first)
-    differs = (_take(kept, inverse) != values).nonzero()[:, 0]
-    if len(differs):
+    rows, *columns = (_take(kept, inverse) != values).nonzero(as_tuple=True)
+    if len(rows) and ignore is not None:
         if not kept.is_floating_point() and kept.new_tensor(0).add(ignore).item() != ignore:
             kept = kept.long()  # The default of -100 does not fit uint8.
-        kept[inverse.to(kept.device)[differs]] = ignore
+        kept[(inverse.to(kept.device)[rows], *columns)] = ignore
     return kept if is_tensor else kept.numpy()
 
 
@@ -102,7 +102,7 @@ def sparse_quantize(
     coordinates: Any,
     features: Any = None,
     labels: Any = None,
-    ignore_label: int = -100,
+    ignore_label: int | None = -100,
     return_index: bool = False,
     return_inverse: bool = False,
     return_maps_only: bool = False,

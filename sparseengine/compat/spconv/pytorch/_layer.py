@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from typing import Any
 
 import torch
@@ -75,16 +76,26 @@ class WindowLayer(SparseModule):
     ) -> SparseConvTensor:
         y = x.replace_feature(features)
         y.indice_dict = dict(x.indice_dict)
+        earlier = x.find_indice_pair(self.indice_key)
         # A submanifold layer leaves a strided layer's record alone: an inverse layer may need it.
-        if self.indice_key is not None and (
-            not self.subm or getattr(x.indice_dict.get(self.indice_key), "is_subm", True)
-        ):
+        if self.indice_key is not None and (not self.subm or earlier is None or earlier.is_subm):
             y.indice_dict[self.indice_key] = joint
+            if self.subm and earlier is not None:
+                self._warn_of_other_kernel(earlier)
         if not self.subm:
             y._sites, y.spatial_shape = Sites(grid=joint._target), list(joint._target.shape)
         if (most := self.get_max_num_voxels()) is not None:
             most.clamp_(min=len(features))
         return y
+
+    def _warn_of_other_kernel(self, earlier: IndiceData) -> None:
+        if (earlier.ksize, earlier.dilation) != (list(self.kernel_size), list(self.dilation)):
+            warnings.warn(
+                "submanifold layers with different kernels share an indice_key. Each gets its own "
+                "neighbours here; spconv 1 gave them all the first one's, so weights trained with "
+                "it give other results",
+                stacklevel=1,
+            )
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
         if (most := self.get_max_num_voxels()) is not None:

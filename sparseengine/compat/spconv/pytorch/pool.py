@@ -84,9 +84,11 @@ class _FixedAxes(_Pool):
         algo: ConvAlgo | None = None,
         record_voxel_count: bool = False,
         name: str | None = None,
+        *,
+        subm: bool = False,
     ) -> None:
         super().__init__(
-            self._ndim, kernel_size, stride, padding, dilation, indice_key, False, algo,
+            self._ndim, kernel_size, stride, padding, dilation, indice_key, subm, algo,
             record_voxel_count, name,
         )  # fmt: skip
 
