@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import copy
+import inspect
 import itertools
+import re
 import sys
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, TypeVar
 
 import torch
@@ -22,14 +24,17 @@ __all__ = ["fuse"]
 _Model = TypeVar("_Model", bound=nn.Module)
 # Pairs of layers in which the second takes the first's output, and nothing else does.
 _Links = dict[nn.Module, nn.Module]
+# One use of a layer, with the one layer that its output goes to.
+_Call = tuple[nn.Module, nn.Module | None]
+_MAX_EXTRA_ARGUMENTS = 4  # A forward is traced once for each subset of them.
 
 
 def _is_chain(module: nn.Module) -> bool:
     return type(module).forward in (nn.Sequential.forward, Sequential.forward)
 
 
-def _traced(module: nn.Module) -> Any:
-    """The graph of the module's own forward, or None if that depends on the data."""
+def _traced(module: nn.Module, absent: Sequence[str]) -> Any:
+    """The graph of its forward with the `absent` arguments None; None if it depends on data."""
 
     class Proxy(torch.fx.Proxy):
         def __dir__(self) -> list[str]:
@@ -46,7 +51,8 @@ def _traced(module: nn.Module) -> Any:
     # Tracing runs the forward on stand-ins, which it might keep as attributes.
     attributes = dict(vars(module))
     try:
-        return Tracer(autowrap_modules=(functional, sys.modules[__package__])).trace(module)  # type: ignore[arg-type]
+        tracer = Tracer(autowrap_modules=(functional, sys.modules[__package__]))  # type: ignore[arg-type]
+        return tracer.trace(module, dict.fromkeys(absent))
     except Exception:
         return None
     finally:
@@ -67,24 +73,56 @@ def _only_reader(node: Any) -> Any:
     return None
 
 
-def _calls(module: nn.Module) -> Iterator[tuple[nn.Module, nn.Module | None]]:
-    """Each use of a layer in the module's forward, with the one layer that its output goes to."""
-    if _is_chain(module):
-        layers = list(module)  # type: ignore[call-overload]
-        yield from itertools.zip_longest(layers, layers[1:])
-        return
-    if not module._modules or isinstance(module, nn.ModuleList | nn.ModuleDict):
-        return
-    graph = None if isinstance(module, ConvNorm) else _traced(module)
-    if graph is None:
-        yield from ((child, None) for child in module.children())
-        return
+def _graph_calls(module: nn.Module, graph: Any) -> Iterator[_Call]:
     for node in graph.nodes:
         if node.op == "get_attr":
             yield module.get_submodule(node.target.rpartition(".")[0]), None
         elif node.op == "call_module":
             user = _only_reader(node)
             yield module.get_submodule(node.target), user and module.get_submodule(user.target)
+
+
+def _traced_calls(module: nn.Module) -> list[_Call] | None:
+    """None unless the calls are the same whichever arguments are None, which no stand-in is."""
+    if (graph := _traced(module, ())) is None:
+        return None
+    calls = list(_graph_calls(module, graph))
+    extras = list(inspect.signature(module.forward).parameters.values())[1:]
+    extras = [p for p in extras if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+    if len(extras) > _MAX_EXTRA_ARGUMENTS:
+        return None
+    for count in range(1, len(extras) + 1):
+        for absent in itertools.combinations(extras, count):
+            graph = _traced(module, [p.name for p in absent])
+            if graph is None and any(p.default is not None for p in absent):
+                continue  # The forward needs that argument.
+            if graph is None or list(_graph_calls(module, graph)) != calls:
+                return None
+    return calls
+
+
+def _untraced_calls(module: nn.Module) -> Iterator[_Call]:
+    """Each child, and the layers of a chain that the forward may index, slice or loop over."""
+    try:
+        source = inspect.getsource(module.forward)
+    except (OSError, TypeError):
+        source = None
+    for name, child in module.named_children():
+        yield child, None
+        if _is_chain(child) and (
+            source is None or re.search(rf"\.{re.escape(name)}\b(?!\(| is )", source)
+        ):
+            yield from ((layer, None) for layer in child.children())
+
+
+def _calls(module: nn.Module) -> list[_Call]:
+    if _is_chain(module):
+        layers = list(module)  # type: ignore[call-overload]
+        return list(itertools.zip_longest(layers, layers[1:]))
+    if not module._modules or isinstance(module, nn.ModuleList | nn.ModuleDict):
+        return []
+    calls = None if isinstance(module, ConvNorm) else _traced_calls(module)
+    return list(_untraced_calls(module)) if calls is None else calls
 
 
 def _links(model: nn.Module) -> _Links:
@@ -155,8 +193,11 @@ def fuse(model: _Model) -> _Model:
     Each batch norm that directly follows a convolution is folded into its weights, and a ReLU, a
     leaky ReLU or the residual of a `ConvNorm` is applied as the convolution writes its output.
     Such runs are found in `ConvNorm`, in sequential containers and in any `forward` that
-    `torch.fx` can trace; other layers stay as they are. Code that is not traceable must not call
-    the parts of a submodule one by one.
+    `torch.fx` can trace; other layers stay as they are.
+
+    Only `forward` is examined, so compare the copy with the original once if the model calls its
+    layers in other methods, branches on the type of a tensor, or calls the parts of a submodule in
+    code that cannot be traced. A layer that is replaced loses its attributes.
 
     The copy is in eval mode and has other state-dict keys: store the original, and fuse it again
     after loading.

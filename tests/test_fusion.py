@@ -90,6 +90,51 @@ def test_a_forward_is_fused_only_where_that_is_exact(device, run, norms):
     assert count(fused_and_equal(Custom(run), device), nn.BatchNorm1d) == norms
 
 
+class NormOnRequest(Custom):
+    def forward(self, x, skip=None):
+        y = self.conv(x)
+        return y if skip is None else self.norm(y) + skip
+
+
+class OptionalSkip(Custom):
+    def forward(self, x, skip=None):
+        y = self.norm(self.conv(x))
+        return y if skip is None else y + skip
+
+
+@pytest.mark.parametrize(("kind", "norms"), [(NormOnRequest, 1), (OptionalSkip, 0)])
+def test_an_optional_argument_may_change_the_wiring(device, kind, norms):
+    assert count(fused_and_equal(kind(None), device), nn.BatchNorm1d) == norms
+
+
+class Chained(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.chain = se.nn.Sequential(se.nn.Conv(3, 3), se.nn.BatchNorm(3), se.nn.ReLU())
+
+    def forward(self, x):
+        return self.chain(x) if x.features.sum() != 0 else x
+
+
+class Sliced(Chained):
+    def forward(self, x):
+        y = self.chain[0](x)
+        return self.chain[1:](y) + y
+
+
+class Tapped(Chained):
+    def forward(self, x):
+        taps = [x] if x.features.sum() != 0 else []
+        for layer in self.chain:
+            taps.append(layer(taps[-1]))
+        return se.cat(taps)
+
+
+@pytest.mark.parametrize(("kind", "norms"), [(Chained, 0), (Sliced, 1), (Tapped, 1)])
+def test_an_untraceable_forward_may_take_a_chain_apart(device, kind, norms):
+    assert count(fused_and_equal(kind(), device), nn.BatchNorm1d) == norms
+
+
 def test_layers_that_are_not_plain_stay(device):
     class Squared(se.nn.Conv):
         def forward(self, x):
