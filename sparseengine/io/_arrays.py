@@ -14,7 +14,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from ._cloud import AXES, PointCloud, canonical_name, from_columns, positional_names
+from ._cloud import AXES, PointCloud, canonical_name, from_columns, positional_names, unique_names
 from ._records import Column, check_count
 
 __all__ = ["read_bin", "read_npy", "read_npz", "write_npz"]
@@ -66,11 +66,10 @@ def _archive_arrays(path: Path) -> dict[str, np.ndarray]:
             members = {name: archive.read(name) for name in archive.namelist()}
     except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError) as error:
         raise ValueError(f"is cut off or not an .npz archive ({error})") from error
-    return {
-        canonical_name(name[:-4]): _parse_npy(member)
-        for name, member in members.items()
-        if name.endswith(".npy")
-    }
+    arrays = {name[:-4]: member for name, member in members.items() if name.endswith(".npy")}
+    if any([canonical_name(name) for name in arrays].count(axis) > 1 for axis in AXES):
+        raise ValueError(f"holds the arrays {list(arrays)}, with two for one of x, y and z")
+    return dict(zip(unique_names(arrays), map(_parse_npy, arrays.values()), strict=True))
 
 
 def read_npz(path: Path, columns: Sequence[str] | None) -> PointCloud:

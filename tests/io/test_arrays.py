@@ -61,3 +61,15 @@ def test_sweeps_with_five_columns(read):
         read("a.bin", data)
     assert read("a.bin", data, columns=["x", "y", "z", "i", "ring"])["ring"][-1] == 19
     assert read("a.pcd.bin", data)["ring"][-1] == 19
+
+
+def test_npz_names_that_differ_only_in_spelling_lose_no_array(tmp_path):
+    np.savez(tmp_path / "a.npz", xyz=TABLE[:2, :3], Label=[1, 2], label=[3, 4])
+    attributes = io.read_points(tmp_path / "a.npz").attributes
+    assert {name: values.tolist() for name, values in attributes.items()} == {
+        "label": [1, 2],
+        "label_2": [3, 4],
+    }
+    np.savez(tmp_path / "b.npz", X=[1], x=[2], y=[3], z=[4])
+    with pytest.raises(ValueError, match="two for one of x, y and z"):
+        io.read_points(tmp_path / "b.npz")
