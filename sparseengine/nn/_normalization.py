@@ -12,7 +12,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from .. import functional
 from .._traced.breaks import untraced_if_live
 from ..functional._global_pooling import Batched
-from ..functional._operands import Rows
+from ..functional._operands import Rows, features_of
 
 
 @untraced_if_live
@@ -140,4 +140,9 @@ class LayerNorm(nn.LayerNorm):
     """See `functional.layer_norm`."""
 
     def forward(self, x: Rows) -> Rows:
+        channels = features_of(x).shape[1]
+        if (channels,) != tuple(self.normalized_shape):
+            raise ValueError(
+                f"LayerNorm({list(self.normalized_shape)}) got features with {channels} channels"
+            )
         return functional.layer_norm(x, self.weight, self.bias, self.eps)

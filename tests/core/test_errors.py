@@ -45,6 +45,9 @@ WRONG_VALUES = {
     r"labels must be integer \[3\]": lambda: F.voxelize_labels(x, field, tensor([1, 2])),
     r"Conv\(32 -> 64\) got features with 4 channels": lambda: nn.Conv(32, 64, ndim=2)(x),
     r"Linear\(3 -> 2\) got features with 4 channels": lambda: nn.Linear(3, 2)(x),
+    r"LayerNorm\(\[3, 4\]\) got features with 4 channels": lambda: nn.LayerNorm(
+        (3, 4), elementwise_affine=False
+    )(x),
     "a 3D layer got a 2D tensor; pass ndim=2": lambda: nn.Conv(4, 4)(x),
     r"weight must be \[9, .* got \[8, 4, 4\]": lambda: F.conv(x, ones(8, 4, 4), kernel_size=3),
     r"bias must be \[4\], got \[3\]": lambda: F.conv(x, ones(1, 4, 4), ones(3), kernel_size=1),
