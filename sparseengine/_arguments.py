@@ -103,6 +103,12 @@ def as_tensor(value: object, name: str) -> torch.Tensor:
     return value
 
 
+def as_indices(value: object, name: str) -> torch.Tensor:
+    """As `as_tensor`, but widens the unsigned types of files, for which torch has few ops."""
+    tensor = as_tensor(value, name)
+    return tensor.long() if tensor.dtype in (torch.uint16, torch.uint32) else tensor
+
+
 def check_device(tensor: torch.Tensor, name: str, device: torch.device, owner: str) -> None:
     if tensor.device != device:
         raise ValueError(f"{name}: on {tensor.device}, but {owner} on {device}; use one device")
@@ -131,7 +137,7 @@ def row_features(value: object, rows: int, device: torch.device, owner: str) -> 
 
 def int32_coordinates(value: object) -> torch.Tensor:
     """Contiguous int32 [rows, 1 + D], with no value changed on the way."""
-    coordinates = as_tensor(value, "coordinates")
+    coordinates = as_indices(value, "coordinates")
     if coordinates.dtype not in INDEX_DTYPES:
         raise TypeError(
             f"coordinates must be integers, got {coordinates.dtype}; "

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -44,6 +45,12 @@ def _join_tensors(samples: Sequence[SparseTensor]) -> SparseTensor:
         for x, start in zip(samples, starts, strict=False)
     ]
     placed = len(sizes) == len(origins) == 1
+    if not placed:
+        warnings.warn(
+            "the samples differ in voxel_size or origin, so the batch has neither, and at() and "
+            "centers() will count in voxels; shift or scale each sample's points instead",
+            stacklevel=2,
+        )
     frame = Frame(
         frames[0].stride,
         starts[-1],
@@ -75,9 +82,10 @@ def _join_fields(samples: Sequence[TensorField]) -> TensorField:
 def collate(samples: Sequence[Any]) -> Any:
     """A `collate_fn` for samples with fields or sparse tensors, also in tuples, lists and dicts.
 
-    Fields and sparse tensors become the items of one batch; a voxel size and an origin are kept if
-    all samples share them. Tensors and arrays with at least one axis are taken to be per row, like
-    labels, and are concatenated. The rest is collated as by torch.
+    Fields and sparse tensors become the items of one batch. It has one voxel size and origin, so
+    those that differ between samples are dropped, with a warning. Tensors and arrays with at least
+    one axis are taken to be per row, like labels, and are concatenated. The rest is collated as by
+    torch.
 
     >>> sample = TensorField(torch.ones(5, 1), torch.rand(5, 3)), torch.zeros(5), 7
     >>> field, labels, classes = collate([sample, sample])

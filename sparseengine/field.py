@@ -16,7 +16,7 @@ from ._arguments import (
     MAX_ROWS,
     Floats,
     Ints,
-    as_tensor,
+    as_indices,
     check_device,
     describe,
     integer,
@@ -36,14 +36,14 @@ __all__ = ["TensorField"]
 
 
 def _checked_points(value: object) -> torch.Tensor:
-    points = as_tensor(value, "points")
+    points = as_indices(value, "points")
     if (
         points.ndim != 2
         or not 1 <= points.shape[1] <= MAX_AXES
         or points.dtype not in FEATURE_DTYPES + INDEX_DTYPES
     ):
         raise ValueError(
-            f"points must be floating-point or signed integer [N, D] with D from 1 to {MAX_AXES}, "
+            f"points must be floating-point or integer [N, D] with D from 1 to {MAX_AXES}, "
             f"got {describe(points)}"
         )
     integer(points.shape[0], "the number of points", 0, MAX_ROWS)
@@ -62,7 +62,7 @@ def _checked_batch(
     if value is None:
         batch, first, last = points.new_zeros(points.shape[0], dtype=torch.int32), 0, 0
     else:
-        batch = as_tensor(value, "batch")
+        batch = as_indices(value, "batch")
         if batch.dtype not in INDEX_DTYPES or batch.shape != points.shape[:1]:
             raise ValueError(
                 f"batch must be integer [{len(points)}], one per point; got {describe(batch)}"

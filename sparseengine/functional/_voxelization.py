@@ -12,8 +12,9 @@ from .._arguments import (
     INT32_MIN,
     Floats,
     Ints,
-    as_tensor,
+    as_indices,
     check_device,
+    check_floating,
     choice,
     describe,
     integer,
@@ -120,7 +121,8 @@ def voxelize(
     [[3.0]]
     """
     check_field(field, "voxelize")
-    choice(reduce, "reduce", MERGES)
+    if choice(reduce, "reduce", MERGES) != "first":  # Also if no voxel happens to hold two points.
+        check_floating(field.features, f"voxelize with reduce={reduce!r}")
     frame = field_frame(field, voxel_size, origin, bounds, stride)
     cells = floored(grid_positions(field, frame), frame.stride)
     rows, features = cell_rows(field.batch, cells), field.features
@@ -166,7 +168,7 @@ def voxelize_labels(
     check_field(field, "voxelize_labels")
     choice(mode, "mode", ("vote", "unanimous"))
     ignore_index = integer(ignore_index, "ignore_index", -(2**63), 2**63 - 1)
-    labels = as_tensor(labels, "labels")
+    labels = as_indices(labels, "labels")
     if labels.dtype not in INDEX_DTYPES or labels.shape != (len(field),):
         raise ValueError(
             f"labels must be integer [{len(field)}], one per point; got {describe(labels)}"

@@ -2,6 +2,7 @@
 
 import random
 
+import numpy as np
 import pytest
 import torch
 
@@ -169,3 +170,28 @@ def test_fields_pool_and_normalize_like_sparse_tensors(device):
         return normalized + oracle.reduce(features, items, "max")[cloud.batch]
 
     assert_agrees(operations, reference, [(150, 4)], device)
+
+
+@pytest.mark.parametrize("dtype", ["uint16", "uint32"])
+def test_the_unsigned_integers_of_files_are_integers(dtype):
+    column = np.array([0, 65535], dtype)
+    field = se.TensorField(torch.ones(2, 1), column[:, None], np.array([0, 1], dtype))
+    x = field.voxelize()
+    assert x.coordinates.tolist() == [[0, 0], [1, 65535]]
+    assert F.voxelize_labels(x, field, column).tolist() == [0, 65535]
+    again = se.SparseTensor(x.features, x.coordinates.numpy().astype(dtype))
+    assert torch.equal(again.coordinates, x.coordinates)
+
+
+def test_integer_features_are_not_averaged_even_without_duplicates():
+    field = se.TensorField(torch.tensor([[7]]), torch.zeros(1, 3))
+    assert field.voxelize(reduce="first").features.tolist() == [[7]]
+    with pytest.raises(TypeError, match="reduce='mean' needs floating-point features"):
+        field.voxelize()
+
+
+def test_collating_different_grids_warns_that_the_batch_has_none():
+    field = se.TensorField(torch.ones(1, 1), torch.ones(1, 3))
+    with pytest.warns(UserWarning, match="differ in voxel_size or origin"):
+        batch = se.collate([field.voxelize(0.5), field.voxelize(0.5, origin=1)])
+    assert (batch.voxel_size, batch.origin) == (None, None)
