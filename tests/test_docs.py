@@ -1,5 +1,6 @@
 """Runs the python blocks of each page from top to bottom, in an empty folder."""
 
+import importlib
 import re
 from pathlib import Path
 
@@ -31,5 +32,23 @@ def test_the_samples_run(page, tmp_path, monkeypatch):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_within_the_project_lead_somewhere(page):
     prose = re.sub(r"```.*?```|`[^`]*`", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
-    targets = re.findall(r"\]\((?!\w+:)([^)#\s]+)", prose)
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for target, section in re.findall(r"\]\((?!\w+:)([^)#\s]*)#?([^)\s]*)", prose):
+        path = page.parent / target if target else page
+        assert path.exists()
+        if section:
+            headings = re.findall(r"^#+ (.*)", path.read_text(encoding="utf-8"), re.MULTILINE)
+            assert section in [
+                re.sub(r"[^\w -]", "", h).replace(" ", "-").lower() for h in headings
+            ]
+
+
+@pytest.mark.parametrize(
+    "part",
+    ["", ".amp", ".compat", ".deploy", ".functional", ".io", ".models", ".nn", ".ops", ".tiling"],
+)
+def test_every_public_name_has_a_docstring_and_is_listed(part):
+    module = importlib.import_module("sparseengine" + part)
+    page = ROOT / "docs" / ("detection.md" if part == ".ops" else "api.md")
+    code = re.findall(r"```.*?```|`[^`]*`", page.read_text(encoding="utf-8"), flags=re.DOTALL)
+    assert set(module.__all__) - set(re.findall(r"\w+", " ".join(code))) == set()
+    assert [name for name in module.__all__ if not getattr(module, name).__doc__] == []

@@ -4,8 +4,6 @@ import ast
 import importlib.util
 from pathlib import Path
 
-import pytest
-
 import sparseengine as se
 from core.cases import run_python
 
@@ -51,12 +49,6 @@ def test_imports_point_down():
             f"{path} imports {other}" for other in imported_parts(path) if other not in allowed
         ]
     assert not upward
-
-
-@pytest.mark.parametrize("name", ["", ".functional", ".nn", ".models", ".amp"])
-def test_public_names_exist_and_are_documented(name):
-    module = importlib.import_module("sparseengine" + name)
-    assert [public for public in module.__all__ if not getattr(module, public).__doc__] == []
 
 
 SIDE_EFFECTS = """

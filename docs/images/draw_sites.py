@@ -1,4 +1,4 @@
-"""Draws sites.png for concepts.md from what the layers return: python docs/draw_sites.py"""
+"""Draws sites.png from what the layers return: python docs/images/draw_sites.py"""
 
 from pathlib import Path
 
