@@ -22,11 +22,9 @@ def test_threads_share_one_tensor_while_its_maps_come_and_go(device):
     def work(x):
         y = net(x) + net(F.prune(x, x.features[:, 0] > 0))
         y = F.instance_norm(F.sum_pool(y, 2, 1, sites="generative"))
-        return (
-            y.coordinates,
-            y.features,
-            *torch.autograd.grad(y.features[::2].sum(), net.stem.conv.weight),
-        )
+        (grad,) = torch.autograd.grad(y.features[::2].sum(), net.stem.conv.weight)
+        # Read by this thread: on a card, its stream need not be the main thread's.
+        return [result.cpu() for result in (y.coordinates, y.features, grad)]
 
     def together(x):
         barrier.wait(120)

@@ -124,7 +124,11 @@ TWINS = [
     ),
     (nn.GroupNorm(2, 4, 0.1), alone, lambda m, x: F.group_norm(x, 2, m.weight, m.bias, 0.1)),
     (nn.LayerNorm(4, 0.1), alone, lambda m, x: F.layer_norm(x, m.weight, m.bias, 0.1)),
-    (nn.SyncBatchNorm(4), alone, lambda m, x: F.batch_norm(x, None, None, m.weight, m.bias, True)),
+    (
+        nn.SyncBatchNorm(4),
+        alone,
+        lambda m, x: F.batch_norm(x, m.running_mean, m.running_var, m.weight, m.bias, True),
+    ),
     (
         nn.Linear(4, 2),
         alone,
