@@ -87,9 +87,9 @@ def portable_ms(work: str, kind: str, sites: torch.Tensor) -> float:
 def mm_ms(work: str, kind: str, sites: torch.Tensor) -> float:
     """How long the useful arithmetic would take at the rate of a large dense product."""
     size = 8192 if sites.is_cuda else 64
-    with sites.device:
-        flops = useful_flops(work, sites)
     with working_in(kind, sites.device):
+        with sites.device:
+            flops = useful_flops(work, sites)  # In this type, its kernels are compiled already.
         matrix = torch.randn(size, size, device=sites.device)
         return flops * median_ms(lambda: matrix @ matrix, sites.device) / (2 * size**3)
 

@@ -1,5 +1,6 @@
 """`make gpu-check`: builds, tests and times the GPU back end, offline and within eight minutes."""
 
+import contextlib
 import importlib.util
 import os
 import signal
@@ -12,6 +13,7 @@ from pathlib import Path
 LOGS = Path("build/gpu-check")
 DEADLINE = time.monotonic() + 470
 BENCHMARK_SECONDS = 130  # Kept free, so that slow tests cannot crowd the figures out.
+REPORT_SECONDS = 15  # Of those, what an interrupted pytest may take to list its failures.
 PYTEST = [sys.executable, "-m", "pytest", "-q", "--tb=short"]
 
 
@@ -33,10 +35,13 @@ def stage(name, command, reserve=0, **environment):
             result = "FAILED" if process.wait(max(DEADLINE - reserve - start, 1)) else "passed"
         except subprocess.TimeoutExpired:
             result = "TOO SLOW"
+            os.killpg(process.pid, signal.SIGINT)
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(min(reserve, REPORT_SECONDS))
         finally:
-            if process.poll() is None:
+            with contextlib.suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
-                process.wait()
+            process.wait()
     text = log.read_text(errors="replace").strip()
     if result != "passed":
         print(f"--- the end of {log}", *text.splitlines()[-25:], sep="\n")
@@ -51,7 +56,8 @@ def stages(benchmark_arguments):
 
     suite = [*PYTEST, "tests", "--device=cuda", "--device=cuda-stream"]
     if importlib.util.find_spec("xdist"):
-        suite.append(f"-n={min(max((os.cpu_count() or 1) - 4, 1), 12)}")
+        # The tests that compile most stand together, and would otherwise fall to one worker.
+        suite += [f"-n={min(max((os.cpu_count() or 1) - 4, 1), 12)}", "--dist=worksteal"]
     sanitizer = ["compute-sanitizer", "--error-exitcode=1", "--report-api-errors=no", *PYTEST]
     sanitizer += ["--device=cuda", "tests/gpu/test_card.py", "-k=short_case"]
     with ThreadPoolExecutor() as pool:
@@ -67,6 +73,8 @@ def stages(benchmark_arguments):
 
 
 def main():
+    # A background job starts with SIGINT ignored, and its stages would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     LOGS.mkdir(parents=True, exist_ok=True)
     rows, figures = [], []
     for (row, text), needed_by_the_rest in stages(sys.argv[1:]):

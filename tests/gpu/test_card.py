@@ -1,6 +1,8 @@
 """What only a card can show. Small cases also run on its stand-ins, to keep these tests working."""
 
 import copy
+import sys
+import time
 
 import numpy as np
 import pytest
@@ -9,6 +11,7 @@ import torch
 import sparseengine as se
 from benchmarks import gpu, scans
 from core.cases import assert_near, random_tensor
+from gpu import check_card
 from sparseengine import functional as F
 from sparseengine._backends import dispatch
 
@@ -123,3 +126,15 @@ def test_the_benchmark_fills_its_table(device, capsys, monkeypatch):
     cells = [cell.strip() for cell in capsys.readouterr().out.splitlines()[-1].split("|")]
     assert cells[1:5] == ["conv32 fp16", "200", "1.000", "1.000"]
     assert cells[6] == "ModuleNotFoundError" and torch.get_default_dtype() == torch.float32
+
+
+def test_a_stage_that_runs_out_of_time_still_reports(tmp_path, monkeypatch):
+    report_at_the_end = (
+        "import signal, sys, time\n"
+        "signal.signal(signal.SIGINT, lambda *_: sys.exit('1 failed'))\n"
+        "time.sleep(600)"
+    )
+    monkeypatch.setattr(check_card, "LOGS", tmp_path)
+    monkeypatch.setattr(check_card, "DEADLINE", time.monotonic() + 62)
+    row, _ = check_card.stage("suite", [sys.executable, "-S", "-c", report_at_the_end], 60)
+    assert (row[1], row[3]) == ("TOO SLOW", "1 failed")
