@@ -20,7 +20,7 @@ import build_cuda
 FLAGS = ["-std=c++17", "-O3", "-g0", "-fvisibility=hidden", "-fno-math-errno", "-fno-trapping-math"]
 # Only these files are compiled for a wider instruction set; one is chosen at run time.
 X86_FLAGS = {
-    "avx2.cpp": ["-mavx2", "-mfma"],
+    "avx2.cpp": ["-mavx2", "-mfma", "-mtune=haswell"],
     "avx512.cpp": ["-mavx512f", "-mavx512vl", "-mavx512dq", "-mavx512bw", "-mfma"],
 }
 # For `make sanitize`. Python's own flags include -fwrapv, which would hide signed overflow.

@@ -7,7 +7,11 @@
 
 template <class T>
 struct VectorOf {
-  typedef T Type __attribute__((vector_size(kVectorBytes), aligned(sizeof(T)), may_alias));
+  typedef T Type __attribute__((vector_size(kVectorBytes)));
+  // For memory. Not memcpy, which GCC turns into 16-byte moves through the stack under AVX2.
+  struct __attribute__((packed, may_alias)) Unaligned {
+    Type value;
+  };
 };
 
 template <class T>
@@ -28,14 +32,12 @@ SE_INLINE int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
 
 template <class T>
 SE_INLINE Vector<T> load(const T* from) {
-  Vector<T> value;
-  __builtin_memcpy(&value, from, sizeof value);
-  return value;
+  return reinterpret_cast<const typename VectorOf<T>::Unaligned*>(from)->value;
 }
 
 template <class T>
 SE_INLINE void store(T* to, Vector<T> value) {
-  __builtin_memcpy(to, &value, sizeof value);
+  reinterpret_cast<typename VectorOf<T>::Unaligned*>(to)->value = value;
 }
 
 // Reads only `count` values when that is less than a vector; the other lanes are 0.
