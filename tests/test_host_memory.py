@@ -2,6 +2,7 @@
 
 import gc
 import multiprocessing
+import random
 import time
 
 import pytest
@@ -80,3 +81,14 @@ def test_a_forked_child_keeps_its_tensors_and_can_allocate():
     child.start()
     child.join(60)
     assert child.exitcode == 0
+
+
+def test_blocks_never_share_pages_while_sizes_keep_changing():
+    rng, live = random.Random(0), {}
+    for turn in range(300):
+        slot = rng.randrange(6)
+        if slot in live:
+            tensor, mark = live.pop(slot)
+            assert tensor.min() == tensor.max() == mark
+            del tensor
+        live[slot] = block(rng.uniform(1, 14)).fill_(turn % 251), turn % 251

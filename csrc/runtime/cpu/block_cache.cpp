@@ -41,7 +41,9 @@ struct Cache {
 Cache& cache = *new Cache;
 
 void unmap(const Blocks& blocks) {
-  for (const Block& block : blocks) munmap(block.mapping, block.mapped);
+  for (const Block& block : blocks) {
+    if (block.mapped) munmap(block.mapping, block.mapped);
+  }
 }
 
 // Call with the lock held, and unmap the result without it.
@@ -103,28 +105,69 @@ void give_back(Blocks& one) noexcept {
   unmap(one);
 }
 
-// The kept block nearest in size, the most recent among equals; or none. Makes room for either.
-Blocks reuse(int64_t bytes) {
-  std::unique_lock lock(cache.mutex);
+// Splits the oldest block if evicting all of it would free much more than is asked for.
+Blocks make_room(Blocks& spare) {
+  const int64_t excess = cache.used_bytes + cache.kept_bytes - cache.most_used;
+  if (excess > 0 && !cache.kept.empty()) {
+    Block& head = cache.kept.front();
+    if (const int64_t rest = (head.touched - excess) / kHugePage * kHugePage; rest > 0) {
+      char* cut = head.start + rest;
+      const int64_t before = cut - static_cast<char*>(head.mapping);
+      spare.front() = {cut, head.mapped - before, cut, head.capacity - rest, head.touched - rest};
+      head = {head.mapping, before, head.start, rest, rest};
+      cache.kept.splice(cache.kept.begin(), spare);
+    }
+  }
+  return evict_down_to(cache.most_used - cache.used_bytes);
+}
+
+// The kept block nearest in size, the most recent among equals; or none. `evicted` receives what
+// must go to make room for either.
+Blocks reuse(int64_t bytes, Blocks& evicted) {
+  Blocks one, spare(1);
+  const std::lock_guard lock(cache.mutex);
   ++cache.calls;
   auto best = cache.kept.end();
   for (auto block = cache.kept.begin(); block != cache.kept.end(); ++block) {
     if (block->capacity < bytes || block->touched > bytes + bytes / 8) continue;
     if (best == cache.kept.end() ||
-        std::abs(block->touched - bytes) <= std::abs(best->touched - bytes))
+        std::abs(block->touched - bytes) <= std::abs(best->touched - bytes)) {
       best = block;
+    }
   }
-  Blocks one;
   if (best != cache.kept.end()) {
     cache.kept_bytes -= best->touched;
     bytes = best->touched = std::max(best->touched, bytes);
     one.splice(one.end(), cache.kept, best);
   }
   cache.used_bytes += bytes;
-  const Blocks evicted = evict_down_to(cache.most_used - cache.used_bytes);
-  lock.unlock();
-  unmap(evicted);
+  evicted = make_room(spare);
   return one;
+}
+
+// Moves the evicted blocks' huge pages under a fresh one, which costs far less than faulting.
+// False if a failed move has left a hole in the fresh block.
+bool move_pages([[maybe_unused]] Blocks& evicted, [[maybe_unused]] const Block& fresh) {
+#ifdef MREMAP_FIXED
+  int64_t filled = 0;
+  for (Block& donor : evicted) {
+    char* base = static_cast<char*>(donor.mapping);
+    // From the end, so that what remains to be unmapped is always one range.
+    for (int64_t end = donor.touched / kHugePage * kHugePage;
+         end > 0 && filled + kHugePage <= fresh.touched; end -= kHugePage) {
+      char *page = donor.start + end - kHugePage, *place = fresh.start + filled;
+      const int64_t through = page + kHugePage - base;
+      if (donor.mapped > through && munmap(base + through, donor.mapped - through)) return true;
+      donor.mapped = through;
+      if (mremap(page, kHugePage, kHugePage, MREMAP_MAYMOVE | MREMAP_FIXED, place) == MAP_FAILED) {
+        return msync(place, kHugePage, MS_ASYNC) == 0;
+      }
+      donor.mapped -= kHugePage;
+      filled += kHugePage;
+    }
+  }
+#endif
+  return true;
 }
 
 bool map_fresh(Block& block, int64_t bytes) {
@@ -135,7 +178,9 @@ bool map_fresh(Block& block, int64_t bytes) {
       mmap(nullptr, block.mapped, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   const auto address = reinterpret_cast<std::uintptr_t>(block.mapping);
   block.start = reinterpret_cast<char*>((address + kHugePage - 1) & ~std::uintptr_t(kHugePage - 1));
-  return block.mapping != MAP_FAILED;
+  if (block.mapping == MAP_FAILED) return false;
+  advise_huge_pages(block.start, bytes);
+  return true;
 }
 
 }  // namespace
@@ -147,24 +192,23 @@ std::shared_ptr<void> take_block(int64_t bytes) {
     delete one;
   };
   const std::shared_ptr<Blocks> owner(new Blocks, release);
-  Blocks fresh(1);
-  *owner = reuse(bytes);
-  const bool served = !owner->empty() || map_fresh(fresh.front(), bytes);
+  Blocks fresh(1), evicted;
+  *owner = reuse(bytes, evicted);
+  const bool served =
+      !owner->empty() || (map_fresh(fresh.front(), bytes) && move_pages(evicted, fresh.front()));
+  unmap(evicted);
   std::unique_lock lock(cache.mutex);
   if (!served) {
     cache.used_bytes -= bytes;
-    const Blocks evicted = evict_down_to(0);
+    const Blocks rest = evict_down_to(0);
     lock.unlock();
-    unmap(evicted);
-    if (evicted.empty()) throw std::bad_alloc();
+    unmap(rest);
+    if (evicted.empty() && rest.empty()) throw std::bad_alloc();
     return take_block(bytes);
   }
   cache.most_used = std::max(cache.most_used, cache.used_bytes);
   lock.unlock();
-  if (owner->empty()) {
-    *owner = std::move(fresh);
-    advise_huge_pages(owner->front().start, bytes);
-  }
+  if (owner->empty()) *owner = std::move(fresh);
   return {owner, owner->front().start};
 }
 
