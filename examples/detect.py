@@ -11,6 +11,7 @@ with the sensor at the origin about 1.7 m above the ground and z up, as in KITTI
 from __future__ import annotations
 
 import argparse
+import itertools
 import sys
 import time
 from collections.abc import Sequence
@@ -180,9 +181,12 @@ def run(args: argparse.Namespace) -> None:
         load(model, args.checkpoint)
     else:
         train(model, args)
-        with io.atomic_write(args.out / "detector.pt") as file:
+        # An earlier run's checkpoint stays; this one takes the next free number.
+        names = (f"detector{f'.{n}' * bool(n)}.pt" for n in itertools.count())
+        path = next(args.out / name for name in names if not (args.out / name).exists())
+        with io.atomic_write(path) as file:
             torch.save({"format": CHECKPOINT_FORMAT, "weights": model.state_dict()}, file)
-        print(f"Wrote {args.out / 'detector.pt'}")
+        print(f"Wrote {path}")
     if not (args.checkpoint and sweeps):
         evaluate(model, args)
     predict(model, args, sweeps)

@@ -7,6 +7,7 @@ from typing import Any
 
 from torch import nn
 
+from .._rows import FeatureRows
 from ._normalization import BatchNorm, SyncBatchNorm
 from ._per_row import ReLU, on_features
 
@@ -50,6 +51,11 @@ def _run(modules: Iterable[nn.Module], x: Any) -> Any:
         elif type(module) is nn.Sequential and not has_hooks(module):
             pending.extend(list(module)[::-1])
         elif _is_plain(module):
+            if isinstance(module, nn.InstanceNorm1d) and isinstance(x, FeatureRows):
+                raise TypeError(
+                    "torch's InstanceNorm1d would take each row for an instance; "
+                    "use sparseengine.nn.InstanceNorm"
+                )
             x = on_features(module, x)
         else:
             x = module(x)

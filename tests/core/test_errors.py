@@ -122,3 +122,9 @@ def test_the_error_names_the_cause(message):
 def test_bounds_may_be_the_elements_of_a_tensor():
     shape = tuple(SITES[:, 1:].amax(0) + tensor([1, 2]))
     assert SparseTensor(ones(3, 1), SITES, bounds=shape).bounds == ((0, 0), (4, 5))
+
+
+def test_torch_s_instance_norm_is_not_applied_to_rows():
+    x = se.SparseTensor(torch.ones(1, 4), torch.tensor([[0, 0]]))
+    with pytest.raises(TypeError, match=r"sparseengine\.nn\.InstanceNorm"):
+        se.nn.Sequential(torch.nn.InstanceNorm1d(4))(x)
