@@ -59,7 +59,7 @@ $(VENV)/.built: $(NATIVE_SOURCES) setup.py pyproject.toml constraints.txt | $(PY
 
 # The packages of one extra. Naming the extra itself would compile the native module again.
 $(VENV)/.extra-%: pyproject.toml constraints.txt | $(VENV)/.built
-	$(PYTHON) -c "from importlib.metadata import requires; \
+	@$(PYTHON) -c "from importlib.metadata import requires; \
 	  print(*(r.replace('extra == \"$*\"', 'python_version > \"3\"') for r in requires('sparseengine') \
 	    if 'extra == \"$*\"' in r and not r.startswith('sparseengine')), sep='\n')" > $@.txt
 	$(INSTALL) --requirement $@.txt

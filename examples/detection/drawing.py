@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
@@ -24,10 +24,10 @@ def draw(
     axes.scatter(x, y, s=1, c=z, cmap="Blues", vmin=bounds[2], vmax=bounds[5] - 1, linewidths=0)
     for (name, each), (color, line) in zip(boxes.items(), _STYLES, strict=False):
         footprints = ops.box_corners(each)[:, :4, :2].numpy()
-        style = {"facecolors": "none", "edgecolors": color, "linestyles": line}
+        style: dict[str, Any] = {"facecolors": "none", "edgecolors": color, "linestyles": line}
         axes.add_collection(
             PolyCollection(list(footprints), label=f"{name} ({len(each)})", **style)
-        )  # type: ignore[arg-type]
+        )
     axes.set(xlim=bounds[0::3], ylim=bounds[1::3], xlabel="x, m", ylabel="y, m", aspect="equal")
     axes.set_title(title, parse_math=False)
     axes.legend(loc="upper right")

@@ -115,4 +115,5 @@ def empty(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> t
         return torch.empty(shape, dtype=dtype, device=device)  # Raises torch's usual error.
     # Not the view itself: autograd forbids changing such an output in place.
     shaped = torch.frombuffer(block, dtype=dtype).view(shape)
-    return torch.empty(0, dtype=dtype, device=device).set_(shaped)
+    tensor = torch.empty(0, dtype=dtype, device=device)
+    return tensor.set_(shaped.untyped_storage(), 0, shape, shaped.stride())
