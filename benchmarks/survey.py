@@ -1,6 +1,6 @@
 """Time and peak memory of labelling ever larger LAZ files, made by repeating the given scans.
 
-python benchmarks/survey.py SCANS --checkpoint runs/segment/checkpoint.pt
+python benchmarks/survey.py SCANS
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-_EXAMPLE = Path(__file__).parents[1] / "examples" / "segment.py"
+_COMMAND = [sys.executable, "-m", "sparseengine", "classify", "--overwrite"]
 
 
 def write_survey(path: Path, scans: list[Path], points: float) -> int:
@@ -46,17 +46,17 @@ def write_survey(path: Path, scans: list[Path], points: float) -> int:
 
 
 def measure(arguments: list[str]) -> tuple[float, float]:
-    """The seconds and peak resident bytes of one run of the example."""
+    """The seconds and peak resident bytes of one run of the command."""
     start = time.perf_counter()
-    process = subprocess.Popen([sys.executable, _EXAMPLE, *arguments], stdout=subprocess.DEVNULL)
+    process = subprocess.Popen([*_COMMAND, *arguments], stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     if status:
-        sys.exit("the example failed")
+        sys.exit("the command failed")
     return time.perf_counter() - start, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, epilog="Other options go to the example.")
+    parser = argparse.ArgumentParser(description=__doc__, epilog="Other options go to classify.")
     parser.add_argument(
         "scans", nargs="+", type=Path, help="adjoining LAS or LAZ files, or folders"
     )
@@ -69,7 +69,7 @@ def main() -> None:
             # Elsewhere, since a child's peak memory starts at that of its parent.
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
                 count = pool.submit(write_survey, path, options.scans, millions * 1e6).result()
-            seconds, peak = measure(["--predict", str(path), "--out", folder, *passed_on])
+            seconds, peak = measure([str(path), "--out", f"{folder}/out", *passed_on])
             start_up = start_up or seconds
             rates = [
                 f"{s / count * 1e6:.2f}" if millions else "" for s in (seconds, seconds - start_up)

@@ -18,7 +18,7 @@ from .manager import CoordinateManager
 from .tensor import SparseTensor
 
 if _typing.TYPE_CHECKING:
-    from . import compat, deploy, io, models, ops, tiling
+    from . import compat, deploy, io, models, ops, segmentation, tiling
 
 __all__ = [
     "CoordinateKey",
@@ -39,10 +39,11 @@ __all__ = [
     "models",
     "nn",
     "ops",
+    "segmentation",
     "tiling",
 ]
 
-_LOADED_AT_FIRST_USE = ("compat", "deploy", "io", "models", "ops", "tiling")
+_LOADED_AT_FIRST_USE = ("compat", "deploy", "io", "models", "ops", "segmentation", "tiling")
 
 
 def __getattr__(name: str) -> _types.ModuleType:

@@ -44,7 +44,19 @@ def test_links_within_the_project_lead_somewhere(page):
 
 @pytest.mark.parametrize(
     "part",
-    ["", ".amp", ".compat", ".deploy", ".functional", ".io", ".models", ".nn", ".ops", ".tiling"],
+    [
+        "",
+        ".amp",
+        ".compat",
+        ".deploy",
+        ".functional",
+        ".io",
+        ".models",
+        ".nn",
+        ".ops",
+        ".segmentation",
+        ".tiling",
+    ],
 )
 def test_every_public_name_has_a_docstring_and_is_listed(part):
     module = importlib.import_module("sparseengine" + part)

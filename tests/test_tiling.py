@@ -168,3 +168,33 @@ def test_two_ranks_share_the_tiles_and_each_other_s_failures(tmp_path):
 
 if __name__ == "__main__":
     run_rank(int(sys.argv[1]), Path(sys.argv[2]))
+
+
+def test_a_tile_with_too_many_points_is_split_and_still_equals_the_whole():
+    cloud, predict, sizes = make_scene(), make_predict(), []
+    cloud.xyz[:, :2] *= 4
+
+    def counted(tile):
+        sizes.append(len(tile))
+        return predict(tile)
+
+    split = tiling.predict_points(counted, cloud, **GRID | {"tile_size": 512}, max_points=1500)
+    assert max(sizes) <= 1500
+    assert_same(split["logits"], whole(cloud))
+
+
+def test_points_too_dense_for_any_tile_are_dealt_out_and_each_gets_its_own_result(tmp_path):
+    cloud, sizes = make_scene().with_attributes(row=np.arange(6000)), []
+    cloud.xyz *= 0.01
+    io.write_points(tmp_path / "a.laz", cloud[:2500])
+    io.write_points(tmp_path / "b.laz", cloud[2500:])
+
+    def predict(tile):
+        sizes.append(len(tile))
+        return {"echo": tile["row"]}
+
+    sources, targets = ([tmp_path / f"{n}.laz" for n in names] for names in ("ab", "cd"))
+    tiling.predict_files(predict, sources, targets, **GRID, max_points=700)
+    assert max(sizes) <= 710
+    echoes = np.concatenate([io.read_points(target)["echo"] for target in targets])
+    np.testing.assert_array_equal(echoes, cloud["row"])

@@ -13,7 +13,15 @@ from . import _arrays, _las, _pcd, _ply, _text
 from ._atomic import PathLike, atomic_write, refuse_input
 from ._cloud import PointCloud, concatenate
 
-__all__ = ["find_files", "read_chunks", "read_points", "writable_suffix", "write_points"]
+__all__ = [
+    "find_files",
+    "read_chunks",
+    "read_points",
+    "takes_columns",
+    "takes_decimal",
+    "writable_suffix",
+    "write_points",
+]
 
 _LAS = (".las", ".laz")
 _NAMED = {".ply": _ply.read_ply, ".pcd": _pcd.read_pcd}
@@ -59,6 +67,14 @@ def _read(
             yield _finite(cloud, path)
 
 
+def takes_columns(path: Path) -> bool:
+    return path.suffix.lower() not in (*_LAS, *_NAMED)
+
+
+def takes_decimal(path: Path) -> bool:
+    return path.suffix.lower() in _text.SUFFIXES
+
+
 def _checked_path(path: PathLike, columns: Sequence[str] | None, decimal: str | None) -> Path:
     path = Path(path)
     suffix = path.suffix.lower()
@@ -74,7 +90,7 @@ def _checked_path(path: PathLike, columns: Sequence[str] | None, decimal: str | 
         raise TypeError(
             f"columns must be a list of names, such as ['x', 'y', 'z'], not {columns!r}"
         )
-    if columns is not None and suffix in (*_LAS, *_NAMED):
+    if columns is not None and not takes_columns(path):
         raise ValueError(f"{path}: names its own columns, so columns= does not apply")
     if decimal not in (None, ".", ","):
         raise ValueError(f"decimal must be '.' or ',', got {decimal!r}")

@@ -24,9 +24,14 @@ class TileGrid:
         for name, (value, least) in limits.items():
             if not isinstance(value, numbers.Integral) or value < least:
                 raise ValueError(f"{name} is a whole number of voxels from {least}, got {value!r}")
-        self.voxel_size = voxel_size
+        self.voxel_size, self._stride = voxel_size, stride
         self.halo = -(-halo // stride) * stride
         self.size = -(-tile_size // stride) * stride
+
+    def halved(self) -> TileGrid | None:
+        """The grid of tiles half as wide, unless they would be nearly all halo."""
+        finer = TileGrid(self.voxel_size, self._stride, self.halo, -(-self.size // 2))
+        return finer if 2 * self.halo <= finer.size < self.size else None
 
     def split(self, xyz: np.ndarray) -> Iterator[tuple[TileKey, np.ndarray, np.ndarray]]:
         """Each tile that sees a point: its rows in order, and which are its own, not its halo."""

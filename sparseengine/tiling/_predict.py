@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -12,9 +13,11 @@ import numpy as np
 import torch
 import torch.distributed as dist
 
+from .._arguments import integer
 from ..io import PointCloud, read_chunks, write_points
 from ..io._atomic import PathLike, refuse_input
 from ..io._files import writable_suffix
+from ..io._scratch import scratch_folder
 from ._grid import TileGrid
 from ._progress import Progress, reporter
 from ._ranks import Ranks
@@ -47,14 +50,15 @@ class _Run:
     def _own_outputs(self, tile: Tile) -> Outputs:
         return {name: v[tile.own] for name, v in _outputs(self._predict, tile.points).items()}
 
-    def fill(self, scene: Scene, chunks: Iterable[PointCloud]) -> None:
+    def fill(self, scene: Scene, chunks: Iterable[PointCloud], max_points: int | None) -> None:
+        if max_points is not None:
+            integer(max_points, "max_points", 1, 2**63 - 1)
         for chunk in chunks:
             scene.add_chunk(chunk)
             self._progress("read", scene.size, None)
             self.ranks.map([])
-        keys, done = scene.keys(), 0
-        for start in range(0, len(keys), self.ranks.size):
-            tiles = [scene.take_tile(key) for key in keys[start : start + self.ranks.size]]
+        waiting, done = scene.tiles(max_points), 0
+        while tiles := list(itertools.islice(waiting, self.ranks.size)):
             for tile, outputs in zip(tiles, self.ranks.map(tiles), strict=True):
                 scene.add_results(tile, outputs)
                 done += int(np.count_nonzero(tile.own))
@@ -80,6 +84,7 @@ def predict_points(
     stride: int,
     halo: int,
     tile_size: int = 256,
+    max_points: int | None = None,
     progress: bool | Progress = False,
     group: dist.ProcessGroup | None = None,
 ) -> PointCloud:
@@ -90,6 +95,9 @@ def predict_points(
     in x and y on the grid floor(xyz / voxel_size); `tile_size` and `halo` are in voxels, rounded up
     to multiples of `stride`, the model's coarsest. If the halo covers the model's receptive field,
     the result is that of one call on the whole scene.
+
+    A tile that sees more than `max_points` is split into smaller ones. Where those would be nearly
+    all halo, its points are dealt into several thinner tiles instead, and `predict` sees less.
 
     `progress` is True for lines on standard error, or a function of the stage, the points done and
     their total (None while reading). With a process `group`, each of its ranks must make this
@@ -108,7 +116,7 @@ def predict_points(
     def lead() -> Outputs:
         with tempfile.TemporaryDirectory() as folder:
             scene = Scene(grid, folder)
-            run.fill(scene, [points])
+            run.fill(scene, [points], max_points)
             return run.results(scene, points)
 
     return points.with_attributes(**run.ranks.run(lead))
@@ -136,6 +144,7 @@ def predict_files(
     stride: int,
     halo: int,
     tile_size: int = 256,
+    max_points: int | None = None,
     progress: bool | Progress = False,
     group: dist.ProcessGroup | None = None,
 ) -> None:
@@ -162,11 +171,9 @@ def predict_files(
     def lead() -> None:
         _check_targets(inputs, outputs)
         readers = [read_chunks(source) for source in inputs]
-        # Not the system's temporary folder, which is often small, or held in memory.
-        outputs[0].parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".tiles-", dir=outputs[0].parent) as folder:
+        with scratch_folder(outputs[0].parent) as folder:
             scene = Scene(grid, folder)
-            run.fill(scene, (chunk for reader in readers for chunk in reader))
+            run.fill(scene, (chunk for reader in readers for chunk in reader), max_points)
             for source, target in zip(inputs, outputs, strict=True):
                 write_points(target, run.labelled(scene, read_chunks(source)))
 

@@ -25,8 +25,28 @@ class Tile(NamedTuple):
     origins: list[tuple[int, np.ndarray]]  # the own points' rows in each chunk
 
 
+def _joined(pieces: list[Tile]) -> Tile:
+    points, own, origins = zip(*pieces, strict=True)
+    return Tile(concatenate(points), np.concatenate(own), [o for some in origins for o in some])
+
+
+def _subset(piece: Tile, rows: np.ndarray, own: np.ndarray) -> Tile:
+    """Some `rows` of one chunk's piece of a tile, of which only those marked may stay `own`."""
+    own = own & piece.own[rows]
+    places = (np.cumsum(piece.own) - 1)[rows[own]]
+    return Tile(piece.points[rows], own, [(chunk, at[places]) for chunk, at in piece.origins])
+
+
+def _dealt(first: int, count: int, hands: int) -> Iterator[tuple[TileKey, np.ndarray, np.ndarray]]:
+    """Rows dealt evenly into `hands`, by the golden ratio so as not to follow a scanner's beat."""
+    hand = (np.arange(first, first + count) * 0.6180339887498949 % 1 * hands).astype(np.int64)
+    for index in range(hands):
+        rows = np.flatnonzero(hand == index)
+        yield (index, hands), rows, np.ones(len(rows), bool)
+
+
 class Scene:
-    def __init__(self, grid: TileGrid, folder: str) -> None:
+    def __init__(self, grid: TileGrid, folder: str | Path) -> None:
         self._grid, self._folder = grid, Path(folder)
         self._chunks = self._chunks_returned = 0
         self._seen: collections.Counter[TileKey] = collections.Counter()
@@ -52,13 +72,45 @@ class Scene:
         self._chunks += 1
         self.size += len(chunk)
 
-    def keys(self) -> list[TileKey]:
-        """Largest first: ranks get like work in each round, and lack of memory shows at once."""
-        return sorted(self._owners, key=lambda key: (-self._seen[key], key))
+    def add_context(self, chunk: PointCloud) -> None:
+        """Points that the tiles see, but that get no results. They come after the last chunk."""
+        for key, rows, own in self._grid.split(chunk.xyz):
+            if key in self._owners:
+                self._append(f"tile{key}", Tile(chunk[rows], np.zeros_like(own), []))
+                self._seen[key] += len(rows)
 
-    def take_tile(self, key: TileKey) -> Tile:
-        points, own, origins = zip(*self._take(f"tile{key}"), strict=True)
-        return Tile(concatenate(points), np.concatenate(own), [origin for (origin,) in origins])
+    def tiles(self, max_points: int | None = None) -> Iterator[Tile]:
+        """Largest first: ranks get like work in each round, and lack of memory shows at once."""
+        for key in sorted(self._owners, key=lambda key: (-self._seen[key], key)):
+            yield from self._parts(f"tile{key}", self._seen[key], self._grid, max_points)
+
+    def _parts(
+        self, name: str, count: int, grid: TileGrid, max_points: int | None
+    ) -> Iterator[Tile]:
+        """A tile, or if it has too many points its parts, without ever holding the whole."""
+        if max_points is None or count <= max_points:
+            yield _joined(list(self._take(name)))
+            return
+        finer, owners = grid.halved(), set()
+        seen: collections.Counter[str] = collections.Counter()
+        dealt, hands = 0, -(-count // max_points)
+        for piece in self._take(name):
+            size = len(piece.own)
+            for key, rows, own in (
+                finer.split(piece.points.xyz) if finer else _dealt(dealt, size, hands)
+            ):
+                part = _subset(piece, rows, own)
+                self._append(f"{name}{key}", part)
+                seen[f"{name}{key}"] += len(rows)
+                if part.own.any():
+                    owners.add(f"{name}{key}")
+            dealt += size
+        limit = max_points if finer else None  # dealt hands are as even as they will get
+        for part_name, size in seen.items():
+            if part_name in owners:
+                yield from self._parts(part_name, size, finer or grid, limit)
+            else:
+                (self._folder / part_name).unlink()
 
     def add_results(self, tile: Tile, outputs: Outputs) -> None:
         """`outputs` has a row for each of the tile's own points."""

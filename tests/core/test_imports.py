@@ -12,8 +12,8 @@ PACKAGE = Path(se.__file__).parent
 LAYERS = [
     "_version", "_C", "_arguments", "_stored", "_frame", "_backends", "_traced", "kernel_shape",
     "kernel_map", "key", "manager", "functional", "_rows", "tensor", "field", "_containers",
-    "batching", "amp", "nn", "fusion", "deploy", "ops", "io", "tiling", "models", "compat",
-    "__main__",
+    "batching", "amp", "nn", "fusion", "deploy", "ops", "io", "tiling", "models",
+    "segmentation", "compat", "_cli", "__main__",
 ]  # fmt: skip
 
 

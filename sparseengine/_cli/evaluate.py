@@ -1,0 +1,91 @@
+"""Score a model on labelled scans: each class's IoU, and the confusion matrix."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import tempfile
+from pathlib import Path
+
+from ..io import find_files
+from ..io._scratch import scratch_folder
+from ..segmentation import Scores
+from ..segmentation._labelling import Findings, Labeller
+from ..segmentation._options import Options
+from ..segmentation._scores import Tally
+from ..segmentation._source import Source
+from ..tiling._progress import Progress
+from . import arguments
+from .batch import Batch
+from .console import say
+from .launch import find_device, launched
+
+AFTER_INTERRUPTION = ""
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("paths", nargs="+", type=Path, metavar="PATH", help="files or folders")
+    arguments.add_model(parser)
+    arguments.add_truth(parser, "the true codes of the model's classes, if not its own")
+    arguments.add_flag(parser, "--json", "print the scores as JSON")
+    arguments.add_reading(parser)
+    arguments.add_running(parser)
+
+
+def _confusion_table(scores: Scores) -> str:
+    rows = [["true \\ predicted", *scores.classes]]
+    rows += [
+        [name, *(f"{count:,}" for count in counts)]
+        for name, counts in zip(scores.classes, scores.confusion, strict=True)
+    ]
+    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+    return "\n".join(
+        "  ".join([row[0].ljust(first), *map(str.rjust, row[1:], widths)]) for row in rows
+    )
+
+
+def _as_json(scores: Scores, failures: list[str]) -> str:
+    return json.dumps(
+        {
+            "classes": scores.classes,
+            "iou": scores.iou,
+            "miou": scores.mean_iou,
+            "accuracy": scores.accuracy,
+            "points": int(scores.confusion.sum()),
+            "confusion": scores.confusion.tolist(),
+            "failures": failures,
+        }
+    )
+
+
+def run(options: argparse.Namespace) -> None:
+    model = arguments.model_named(options.model).to(find_device(options.device))
+    labeller = Labeller(model, Options(**arguments.given(options, Options)))
+    total = Tally(model, options.label, options.classes)
+
+    def score(path: Path, progress: Progress) -> Findings:
+        source, found = Source(path, labeller.options), Findings()
+        tally = Tally(model, options.label, options.classes)  # a file that fails must not count
+        tally.truth(source.sample)
+        with scratch_folder(Path(tempfile.gettempdir())) as folder:
+            results = labeller.label(source, folder, found, progress, batch.neighbours(path))
+            for chunk, _, predicted in results:
+                tally.add(chunk, predicted)
+        total.counts += tally.counts
+        return found
+
+    with launched() as processes:
+        paths = processes.from_first(lambda: find_files(options.paths))
+        arguments.check_reading(options, paths)
+        batch = Batch(paths, labeller, processes, options.adjoining)
+        batch.run("scoring", paths, score)
+        failures = batch.gather()
+        total.counts[:] = sum(processes.from_all(total.counts))
+    if processes.is_first and (total.counts.any() or not failures):
+        scores = total.scores()
+        say(
+            _as_json(scores, failures)
+            if options.json
+            else f"{_confusion_table(scores)}\n\n{scores}"
+        )
+    batch.exit_if_failed()

@@ -1,0 +1,66 @@
+"""A sparse U-Net on voxels, with a small head that tells apart the points within one."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import nn
+
+from ..field import TensorField
+from ..models import MinkUNet
+from ._features import Patch, feature_count, point_features
+from ._task import Task
+
+HEAD_WIDTH = 32
+
+
+class Segmenter(nn.Module):
+    """A segmentation model, as `load_model` and `train` return it.
+
+    `classes` has the label codes of each class, in the order of the logits, and `label` is the
+    attribute that they go to.
+    """
+
+    tile_size = 256  # voxels
+
+    def __init__(self, task: Task) -> None:
+        super().__init__()
+        self.task = task
+        self._make_layers()
+
+    def _make_layers(self) -> None:
+        features = feature_count(self.task)
+        self.unet = MinkUNet(features, HEAD_WIDTH, "small", widths=self.task.widths)
+        self.point_input = nn.Linear(features, HEAD_WIDTH, bias=False)
+        self.head: nn.Module = nn.Sequential(
+            nn.Linear(HEAD_WIDTH, HEAD_WIDTH),
+            nn.ReLU(inplace=True),
+            nn.Linear(HEAD_WIDTH, len(self.classes)),
+        )
+
+    @property
+    def classes(self) -> dict[str, list[int]]:
+        return self.task.classes
+
+    @property
+    def label(self) -> str:
+        return self.task.label
+
+    def _features(self, patch: Patch) -> torch.Tensor:
+        return point_features(patch, self.task)
+
+    def _field(self, patches: Sequence[Patch]) -> TensorField:
+        """One batch item for each patch, with its points in voxels."""
+        features = [self._features(patch) for patch in patches]
+        points = np.concatenate([patch.points.xyz / patch.voxel_size for patch in patches])
+        batch = np.repeat(np.arange(len(patches)), [len(patch.points) for patch in patches])
+        joined = torch.cat(features) if len(features) > 1 else features[0]
+        parts = (joined, torch.from_numpy(points), torch.from_numpy(batch))
+        return TensorField(*(part.to(self.point_input.weight.device) for part in parts))
+
+    def forward(self, field: TensorField) -> torch.Tensor:
+        """Logits [points, classes], from the features of points given in voxels."""
+        context = self.unet(field.voxelize(1.0)).at(field).features
+        return self.head(self.point_input(field.features).add_(context).relu_())

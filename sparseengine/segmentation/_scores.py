@@ -1,0 +1,144 @@
+"""Intersection over union, counted over points."""
+
+from __future__ import annotations
+
+import dataclasses
+import tempfile
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..io import PointCloud, find_files
+from ..io._atomic import PathLike
+from ..io._scratch import scratch_folder
+from ..tiling._progress import Progress, reporter
+from ._classify import make_labeller, warn_of_dropped
+from ._labelling import Findings
+from ._model import Segmenter
+from ._source import ScanLike, Source
+from ._task import check_classes, class_indices, numbers
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Scores:
+    """`confusion` counts the points of each true class (row) and predicted class (column).
+
+    Printing it gives a table.
+
+    >>> scores = Scores(["a", "b", "c"], np.array([[1, 1, 0], [0, 1, 0], [0, 0, 0]]))
+    >>> scores.iou, scores.mean_iou
+    ({'a': 0.5, 'b': 0.5, 'c': None}, 0.5)
+    """
+
+    classes: list[str]
+    confusion: np.ndarray
+
+    @property
+    def iou(self) -> dict[str, float | None]:
+        """None for a class that is neither present nor predicted."""
+        hits = self.confusion.diagonal()
+        unions = self.confusion.sum(0) + self.confusion.sum(1) - hits
+        values = [
+            float(hit / union) if union else None for hit, union in zip(hits, unions, strict=True)
+        ]
+        return dict(zip(self.classes, values, strict=True))
+
+    @property
+    def mean_iou(self) -> float:
+        """Over the classes that have an IoU."""
+        return float(np.mean([value for value in self.iou.values() if value is not None]))
+
+    @property
+    def accuracy(self) -> float:
+        return float(self.confusion.trace() / self.confusion.sum())
+
+    def __str__(self) -> str:
+        width = max(map(len, ["class", *self.classes]))
+        lines = [f"{'class':<{width}}    IoU      points"]
+        for (name, value), size in zip(self.iou.items(), self.confusion.sum(1), strict=True):
+            lines.append(
+                f"{name:<{width}}  {'-' if value is None else f'{value:.3f}':>5}  {size:>10,}"
+            )
+        return "\n".join([*lines, f"mIoU {self.mean_iou:.3f}"])
+
+
+class Tally:
+    """Counts labelled chunks against the truth in `label`, whose codes `classes` may give."""
+
+    def __init__(
+        self,
+        model: Segmenter,
+        label: str | None = None,
+        classes: Mapping[str, Sequence[int]] | None = None,
+    ) -> None:
+        self.label, self.classes = label or model.label, model.classes
+        if classes is not None:
+            if unknown := [name for name in classes if name not in model.classes]:
+                raise ValueError(
+                    f"the model has no class {unknown[0]!r}; it has {list(model.classes)}"
+                )
+            checked = check_classes(classes)
+            self.classes = {name: checked.get(name, []) for name in model.classes}
+        self.counts = np.zeros((len(self.classes),) * 2, np.int64)
+
+    def truth(self, chunk: PointCloud) -> np.ndarray:
+        return class_indices(numbers(chunk, self.label), self.classes)
+
+    def add(self, chunk: PointCloud, predicted: np.ndarray) -> None:
+        truth = self.truth(chunk)
+        scored = (truth >= 0) & (predicted >= 0)
+        pairs = truth[scored].astype(np.int64) * len(self.classes) + predicted[scored]
+        self.counts += np.bincount(pairs, minlength=self.counts.size).reshape(self.counts.shape)
+
+    def scores(self) -> Scores:
+        if not self.counts.any():
+            raise ValueError(
+                f"no point has a code of the classes in {self.label!r}, so there is nothing to "
+                "score; check --label and --classes"
+            )
+        return Scores(list(self.classes), self.counts)
+
+
+def as_scans(scans: ScanLike | Iterable[ScanLike]) -> list[ScanLike]:
+    """The clouds among `scans`, and the files in its paths."""
+    given = list(scans) if isinstance(scans, Iterable) and not isinstance(scans, str) else [scans]
+    clouds = [scan for scan in given if isinstance(scan, PointCloud)]
+    paths: list[PathLike] = [scan for scan in given if not isinstance(scan, PointCloud)]
+    return [*clouds, *find_files(paths)]
+
+
+def evaluate(
+    scans: ScanLike | Iterable[ScanLike],
+    model: Segmenter | None = None,
+    *,
+    label: str | None = None,
+    classes: Mapping[str, Sequence[int]] | None = None,
+    progress: bool | Progress = False,
+    **options: Any,
+) -> Scores:
+    """Score a model on labelled scans. Noise, withheld points and unlisted codes do not count.
+
+    Args:
+        scans: Files, folders or clouds.
+        label: The attribute with the true codes, if not the model's.
+        classes: The true codes of the model's classes, if not the model's own.
+        model, progress, **options: As in `classify`, less the options for its outputs.
+
+    >>> evaluate(se.segmentation.make_scene(0, side=30)).iou["ground"] > 0.9
+    True
+    """
+    for name in ("dimension", "keep", "only_unclassified", "confidence", "height_above_ground"):
+        if name in options:
+            raise TypeError(f"evaluate writes nothing, so {name} does not apply")
+    labeller = make_labeller(model, options)
+    tally = Tally(labeller.model, label, classes)
+    for scan in as_scans(scans):
+        source, found = Source(scan, labeller.options), Findings()
+        tally.truth(source.sample)
+        with scratch_folder(Path(tempfile.gettempdir())) as folder:
+            for chunk, _, predicted in labeller.label(source, folder, found, reporter(progress)):
+                tally.add(chunk, predicted)
+        warn_of_dropped(source.name, found.dropped)
+    return tally.scores()
