@@ -13,7 +13,7 @@ endif
 .PHONY: demo test lint format bench sanitize clean
 
 demo: $(VENV)/.built
-	$(PYTHON) examples/segment.py $(ARGS)
+	$(PYTHON) -m sparseengine train $(ARGS)
 
 test: $(VENV)/.built $(VENV)/.extra-test
 	$(PYTHON) -m pytest -q $(ARGS)

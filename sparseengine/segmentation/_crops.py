@@ -13,7 +13,7 @@ from ._scenes import terrain
 from ._scenes.terrain import Surface, log_uniform
 from ._task import IGNORED, RETURNS, Task
 
-_MADE_UP_SHARE = 0.45
+_MADE_UP_SHARE = 0.4
 _THIN_SHARE = 0.35  # of the crops of dense scans, if the voxel follows the density
 
 
