@@ -21,7 +21,7 @@ from sparseengine._cli import classify, console, outputs, train
 
 _TRAINING_ONLY = (
     "attributes", "made_up", "model", "steps", "voxel_size", "widths", "crop_size", "batch_size",
-    "learning_rate", "terrain", "seed", "save_every",
+    "learning_rate", "terrain", "variety", "balance", "seed", "save_every",
 )  # fmt: skip
 
 
@@ -49,7 +49,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         if options.predict:
             predict(options)
         else:
-            train.run(options, strict=False)
+            train.run(options)
 
 
 if __name__ == "__main__":

@@ -27,7 +27,8 @@ def as_sample(cloud: se.io.PointCloud) -> tuple[se.TensorField, torch.Tensor]:
     features = np.c_[np.ones(len(cloud)), height_in_voxel, cloud["number_of_returns"] > 1]
     matches = cloud["classification"][:, None] == CODES
     labels = np.where(matches.any(1), matches.argmax(1), IGNORED)
-    return se.TensorField(torch.tensor(features).float(), cloud.xyz), torch.from_numpy(labels)
+    field = se.TensorField(torch.tensor(features).float(), torch.from_numpy(cloud.xyz))
+    return field, torch.from_numpy(labels)
 
 
 def random_crop(cloud: se.io.PointCloud, rng: np.random.Generator) -> se.io.PointCloud:

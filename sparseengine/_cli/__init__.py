@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import argparse
+import warnings
 from collections.abc import Sequence
 
 from .._version import __version__
+from ..segmentation._options import IneffectiveOption
 from . import classify, evaluate, info, report, train
 from .console import reporting
 
@@ -30,4 +32,5 @@ def main(arguments: Sequence[str] | None = None) -> None:
         return
     command = _COMMANDS[options.command]
     with reporting(command.AFTER_INTERRUPTION):
+        warnings.simplefilter("error", IneffectiveOption)
         command.run(options)

@@ -5,13 +5,14 @@ from __future__ import annotations
 import argparse
 import dataclasses
 import math
+import warnings
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 from ..io._files import takes_columns, takes_decimal
 from ..segmentation import Segmenter, load_model
-from ..segmentation._options import MAX_TURNS, Options
+from ..segmentation._options import MAX_TURNS, IneffectiveOption, Options
 from ..segmentation._units import UNITS
 
 FORMATS = ("las", "laz", "ply", "pcd", "npz")
@@ -130,6 +131,11 @@ def check_reading(options: argparse.Namespace, paths: Sequence[Path]) -> None:
         raise ValueError("--columns has no effect: it is for text tables and bare arrays")
     if options.decimal and not any(map(takes_decimal, paths)):
         raise ValueError("--decimal has no effect: it is for text tables")
+
+
+def check_adjoining(options: argparse.Namespace, paths: Sequence[Path]) -> None:
+    if options.adjoining and len(paths) == 1:
+        warnings.warn("--adjoining has no effect on one file", IneffectiveOption, stacklevel=2)
 
 
 def model_named(name: str | Path | None) -> Segmenter:

@@ -13,7 +13,8 @@ import numpy as np
 
 from ..segmentation import _fit
 from ..segmentation._classify import warn_of_dropped
-from ..segmentation._labelling import Findings, Labeller
+from ..segmentation._labeller import Labeller
+from ..segmentation._passes import Findings
 from ..segmentation._processes import Processes
 from ..segmentation._source import Source
 from ..tiling._progress import Progress

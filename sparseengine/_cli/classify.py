@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import dataclasses
 import hashlib
 from pathlib import Path
 
@@ -13,18 +12,19 @@ from ..io import PointCloud
 from ..io._scratch import scratch_folder
 from ..segmentation._checkpoint import digest
 from ..segmentation._classify import write_labelled
-from ..segmentation._labelling import Findings, Labeller
+from ..segmentation._labeller import Labeller
 from ..segmentation._options import Options
+from ..segmentation._passes import Findings
 from ..segmentation._source import Source
 from ..segmentation._task import class_indices
 from ..tiling._progress import Progress
 from . import arguments, outputs, picture
 from .arguments import add_flag
 from .batch import Batch
-from .console import say
+from .console import say, say_aside
 from .launch import find_device, launched
 
-AFTER_INTERRUPTION = "; the same command goes on with the files that are not finished"
+AFTER_INTERRUPTION = "; a rerun without --overwrite skips the files that are finished"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -61,10 +61,8 @@ class _Job:
         self, batch: Batch, targets: dict[Path, Path], options: argparse.Namespace
     ) -> None:
         self._batch, self._targets, self._labeller = batch, targets, batch.labeller
-        self._previews, self._overwrites = options.preview, options.overwrite
-        settings = dataclasses.asdict(batch.labeller.options)
-        del settings["max_points"]  # a rerun with less memory need not start over
-        self._settings = digest(batch.labeller.model), settings
+        self._previews, self._overwrites = bool(options.preview), bool(options.overwrite)
+        self._settings = digest(batch.labeller.model), batch.labeller.options
 
     def _origin(self, source: Path) -> str:
         """A digest of all that the result depends on."""
@@ -72,11 +70,8 @@ class _Job:
         return hashlib.sha256(repr((self._settings, states)).encode()).hexdigest()
 
     def is_finished(self, source: Path) -> bool:
-        target = self._targets[source]
-        lacks_preview = self._previews and not outputs.preview_path(target).exists()
-        if self._overwrites or lacks_preview:
-            return False
-        return outputs.Record(target).is_finished(self._origin(source))
+        record = outputs.Record(self._targets[source])
+        return not self._overwrites and record.is_finished(self._origin(source), self._previews)
 
     def label(self, path: Path, progress: Progress) -> Findings:
         labeller, target, origin = self._labeller, self._targets[path], self._origin(path)
@@ -95,12 +90,20 @@ class _Job:
                 panels = {"From above": (indices, False), "From the south-west": (indices, True)}
                 preview = outputs.preview_path(target)
                 picture.draw(preview, target.name, xyz * found.scale, panels, list(classes))
-            backup = outputs.Record(target).put_in_place(staged, origin, self._overwrites)
-        if backup:
-            say(f"Kept the earlier {target.name}, which was edited or made elsewhere, as {backup}")
+            record = outputs.Record(target)
+            record.put_in_place(staged, path, self._overwrites, origin, self._previews)
         left_out = f", {found.left_out:,} of them noise or withheld" if found.left_out else ""
         say(f"Labelled: {target} ({found.size:,} points{left_out})")
         return found
+
+
+def _mention_text_files(paths: list[Path], sources: list[Path]) -> None:
+    texts = {file for path in paths if path.is_dir() for file in path.rglob("*.[tT][xX][tT]")}
+    if left := sorted(texts - set(sources)):
+        say_aside(
+            f"note: {len(left)} .txt files, such as {left[0]}, were taken as notes; "
+            "name those that are scans"
+        )
 
 
 def run(options: argparse.Namespace, names: dict[Path, Path] | None = None) -> None:
@@ -116,7 +119,10 @@ def run(options: argparse.Namespace, names: dict[Path, Path] | None = None) -> N
             lambda: outputs.find_sources(options.paths, options.out)
         )
         sources = list(found)
+        if names is None and processes.is_first:
+            _mention_text_files(options.paths, sources)
         arguments.check_reading(options, sources)
+        arguments.check_adjoining(options, sources)
         targets = outputs.labelled_paths(found, options.out, options.format, sources)
         batch = Batch(sources, labeller, processes, options.adjoining)
         job = _Job(batch, targets, options)

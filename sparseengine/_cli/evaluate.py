@@ -10,8 +10,9 @@ from pathlib import Path
 from ..io import find_files
 from ..io._scratch import scratch_folder
 from ..segmentation import Scores
-from ..segmentation._labelling import Findings, Labeller
+from ..segmentation._labeller import Labeller
 from ..segmentation._options import Options
+from ..segmentation._passes import Findings, Passes
 from ..segmentation._scores import Tally
 from ..segmentation._source import Source
 from ..tiling._progress import Progress
@@ -64,19 +65,20 @@ def run(options: argparse.Namespace) -> None:
     total = Tally(model, options.label, options.classes)
 
     def score(path: Path, progress: Progress) -> Findings:
-        source, found = Source(path, labeller.options), Findings()
+        source = Source(path, labeller.options)
         tally = Tally(model, options.label, options.classes)  # a file that fails must not count
         tally.truth(source.sample)
         with scratch_folder(Path(tempfile.gettempdir())) as folder:
-            results = labeller.label(source, folder, found, progress, batch.neighbours(path))
-            for chunk, _, predicted in results:
+            passes = Passes(labeller, source, folder, progress, batch.neighbours(path))
+            for chunk, _, predicted in passes:
                 tally.add(chunk, predicted)
         total.counts += tally.counts
-        return found
+        return passes.found
 
     with launched() as processes:
         paths = processes.from_first(lambda: find_files(options.paths))
         arguments.check_reading(options, paths)
+        arguments.check_adjoining(options, paths)
         batch = Batch(paths, labeller, processes, options.adjoining)
         batch.run("scoring", paths, score)
         failures = batch.gather()

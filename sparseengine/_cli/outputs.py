@@ -7,10 +7,10 @@ import json
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from ..io import atomic_write, find_files
 from .arguments import FORMATS
+from .console import say
 
 _RECORDS = ".sparseengine"
 
@@ -25,18 +25,24 @@ def names_below_root(sources: Sequence[Path]) -> dict[Path, Path]:
     return {source: _absolute(source).relative_to(root) for source in sources}
 
 
+def find_scans(path: Path, out: Path) -> list[Path]:
+    """The scans at `path`, less an earlier run's results in a subfolder `out`."""
+    files = find_files(path)
+    if path.resolve() in out.resolve().parents:
+        inside = {file for file in files if file.parent.resolve().is_relative_to(out.resolve())}
+        files = [file for file in files if not (file in inside and Record(file).exists())]
+    return files
+
+
 def find_sources(paths: Sequence[Path], out: Path) -> dict[Path, Path]:
     """Each scan with its name in `out`: a file's own, or its path below a given folder."""
     names: dict[Path, tuple[Path, Path]] = {}
     for path in paths:
-        # Results from an earlier run are no input, if they lie in a folder of their own.
-        holds_out = path.resolve() in out.resolve().parents
-        for file in find_files(path):
-            if not (holds_out and file.parent.resolve().is_relative_to(out.resolve())):
-                name = file.relative_to(path) if path.is_dir() else Path(file.name)
-                names.setdefault(file.resolve(), (file, name))
+        for file in find_scans(path, out):
+            name = file.relative_to(path) if path.is_dir() else Path(file.name)
+            names.setdefault(file.resolve(), (file, name))
     if not names:
-        raise FileNotFoundError(f"there are no scans outside {out}")
+        raise FileNotFoundError(f"there are no scans but the results in {out}")
     found = dict(names.values())
     return found if len(set(found.values())) == len(found) else names_below_root(list(found))
 
@@ -81,21 +87,29 @@ class Record:
         except (OSError, ValueError, TypeError):
             self._noted = {}
 
+    def exists(self) -> bool:
+        return bool(self._noted)
+
     def _is_untouched(self) -> bool:
         return self._target.exists() and self._noted.get("state") == file_state(self._target)
 
-    def is_finished(self, origin: Any) -> bool:
-        return self._is_untouched() and self._noted.get("origin") == origin
+    def is_finished(self, origin: str, with_preview: bool) -> bool:
+        has_preview = self._noted.get("preview") and preview_path(self._target).exists()
+        is_current = self._is_untouched() and self._noted.get("origin") == origin
+        return bool(is_current and (has_preview or not with_preview))
 
-    def put_in_place(self, staged: Path, origin: Any, overwrite: bool) -> Path | None:
-        """Move `staged` to the target. If that holds someone's own work, return where it went."""
-        backup = None
-        if self._target.is_dir():
-            raise IsADirectoryError(f"{self._target} is a folder")
-        if self._target.exists() and not (overwrite or self._is_untouched()):
-            names = (Path(f"{self._target}.{number}.bak") for number in itertools.count(1))
-            backup = self._target.rename(next(name for name in names if not name.exists()))
+    def put_in_place(
+        self, staged: Path, source: Path, overwrite: bool, origin: str = "", preview: bool = False
+    ) -> None:
+        """Move `staged` to the target. Only an untouched result of the same source is replaced."""
+        target, note = self._target, {"source": str(source.resolve()), "state": file_state(staged)}
+        if target.is_dir():
+            raise IsADirectoryError(f"{target} is a folder")
+        is_replaceable = self._is_untouched() and self._noted.get("source") == note["source"]
+        if target.exists() and not (overwrite or is_replaceable):
+            names = (Path(f"{target}.{number}.bak") for number in itertools.count(1))
+            backup = target.rename(next(name for name in names if not name.exists()))
+            say(f"Kept the earlier {target.name}, edited or from another source, as {backup}")
         with atomic_write(self._path) as file:
-            file.write(json.dumps({"origin": origin, "state": file_state(staged)}).encode())
-        os.replace(staged, self._target)
-        return backup
+            file.write(json.dumps(note | {"origin": origin, "preview": preview}).encode())
+        os.replace(staged, target)

@@ -14,9 +14,10 @@ from ..io._scratch import scratch_folder
 from ..segmentation import Segmenter, make_scene, train
 from ..segmentation._classify import write_labelled
 from ..segmentation._codes import AERIAL_CLASSES
-from ..segmentation._labelling import Findings, Labeller
-from ..segmentation._options import Options
-from ..segmentation._preparation import IneffectiveOption, find_label
+from ..segmentation._labeller import Labeller
+from ..segmentation._options import IneffectiveOption, Options
+from ..segmentation._passes import Findings
+from ..segmentation._preparation import find_label
 from ..segmentation._processes import Processes
 from ..segmentation._scores import Tally
 from ..segmentation._source import Reading, Source, Summary
@@ -74,6 +75,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action=argparse.BooleanOptionalAction,
         help="lay crops over slopes and steps, and add low outliers (for aerial voxel sizes)",
     )
+    add(
+        "--variety",
+        type=float,
+        metavar="SHARE",
+        help=f"up to 1: how often crops are made unlike their scans ({usual.variety})",
+    )
+    add(
+        "--balance",
+        type=float,
+        metavar="POWER",
+        help=f"0 weighs all points alike in the loss, and 1 all classes ({usual.balance})",
+    )
     add("--seed", type=whole, help=f"({usual.seed})")
     add("--save-every", type=count, metavar="STEPS", help=f"({usual.save_every})")
     add_flag(group, "--resume", "go on from the checkpoint of the same command")
@@ -98,7 +111,11 @@ def _check_validation(paths: list[Path], first_scan: Path, options: argparse.Nam
 
 
 def _score(
-    model: Segmenter, targets: dict[Path, Path], options: argparse.Namespace, processes: Processes
+    model: Segmenter,
+    targets: dict[Path, Path],
+    options: argparse.Namespace,
+    processes: Processes,
+    is_demo: bool,
 ) -> None:
     """Label the scans into their `targets`, draw the largest, and print the score last."""
     labeller, tally = Labeller(model, Options(**arguments.given(options, Options))), Tally(model)
@@ -115,8 +132,9 @@ def _score(
                 sample.add(chunk.xyz, tally.truth(chunk), predicted)
 
         with scratch_folder(target.parent) as folder:
-            neighbours = batch.neighbours(path)
-            found = write_labelled(labeller, source, target, folder, progress, neighbours, observe)
+            staged, neighbours = folder / f"labelled{target.suffix}", batch.neighbours(path)
+            found = write_labelled(labeller, source, staged, folder, progress, neighbours, observe)
+            outputs.Record(target).put_in_place(staged, path, overwrite=is_demo)
         say(f"Labelled: {target}")
         if path == drawn:
             _draw(options.out / "truth-and-prediction.png", target.name, sample, model)
@@ -161,9 +179,7 @@ def _refuse_ineffective(options: argparse.Namespace) -> None:
             warnings.warn(f"{flag} has no effect without --val", IneffectiveOption, stacklevel=2)
 
 
-def run(options: argparse.Namespace, strict: bool = True) -> None:
-    """Unless `strict`, an option that has no effect gets a warning, and is not refused."""
-    warnings.simplefilter("error" if strict else "default", IneffectiveOption)
+def run(options: argparse.Namespace) -> None:
     _refuse_ineffective(options)
     options.out = options.out or Path("runs/segment")
     checkpoint = options.checkpoint or options.out / "checkpoint.pt"
@@ -175,12 +191,16 @@ def run(options: argparse.Namespace, strict: bool = True) -> None:
         )
         if options.show and processes.is_first:
             picture.require_viewer()
-        if not options.train:
+        if is_demo := not options.train:
             if processes.is_first:
                 say("No --train given: the data is synthetic, made-up aerial scenes.")
             _make_up_data(options, stack.enter_context(scratch_folder(options.out)))
-        scans, held_out = io.find_files(options.train), io.find_files(options.val or [])
+        scans, held_out = (
+            io.find_files(file for path in paths for file in outputs.find_scans(path, options.out))
+            for paths in (options.train, options.val or [])
+        )
         arguments.check_reading(options, scans + held_out)
+        arguments.check_adjoining(options, held_out)
         if both := {path.resolve() for path in scans} & {path.resolve() for path in held_out}:
             warnings.warn(
                 f"{len(both)} --val files are in --train; the score flatters", stacklevel=2
@@ -200,6 +220,6 @@ def run(options: argparse.Namespace, strict: bool = True) -> None:
             **settings,
         )
         if held_out:
-            _score(model, targets, options, processes)
+            _score(model, targets, options, processes, is_demo)
     if held_out and options.show and processes.is_first:
         picture.show(targets[held_out[0]], model.label)

@@ -19,6 +19,9 @@ class Blocks:
         self._runs: dict[tuple[float, ...], list[slice]] = collections.defaultdict(list)
         self._size = 0
 
+    def __len__(self) -> int:
+        return self._size
+
     def clear(self) -> None:
         self._path.unlink(missing_ok=True)
         self._runs.clear()

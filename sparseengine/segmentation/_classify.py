@@ -15,9 +15,10 @@ from ..io._files import writable_suffix
 from ..io._scratch import scratch_folder
 from ..tiling._progress import Progress, reporter
 from ._checkpoint import load_model
-from ._labelling import Findings, Labeller
+from ._labeller import Labeller
 from ._model import Segmenter
 from ._options import Options
+from ._passes import Findings, Passes
 from ._source import ScanLike, Source
 
 
@@ -59,7 +60,7 @@ def classify(
     labeller = make_labeller(model, options)
     source = Source(points, labeller.options)
     with tempfile.TemporaryDirectory() as folder:
-        results = labeller.label(source, Path(folder), Findings(), reporter(progress))
+        results = Passes(labeller, source, Path(folder), reporter(progress))
         return concatenate([labelled for _, labelled, _ in results])
 
 
@@ -72,20 +73,20 @@ def write_labelled(
     neighbours: Sequence[ScanLike] = (),
     observe: Callable[..., None] = lambda *_: None,
 ) -> Findings:
-    """`folder` is for scratch, and `observe` is given all that `Labeller.label` yields."""
+    """`folder` is for scratch, and `observe` is given all that `Passes` yields."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         # What the format cannot hold is found out before the work, not after it.
         write_points(folder / f"trial{target.suffix}", labeller.mock_up(source))
-    found = Findings()
+    passes = Passes(labeller, source, folder, progress, neighbours)
 
     def chunks() -> Iterator[PointCloud]:
-        for chunk, labelled, index in labeller.label(source, folder, found, progress, neighbours):
+        for chunk, labelled, index in passes:
             observe(chunk, labelled, index)
             yield labelled
 
     write_points(target, chunks())
-    return found
+    return passes.found
 
 
 def classify_file(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from ..io import PointCloud
+from . import _version1
 from ._codes import OTHER
 from ._dataset import Centres, Dataset
 from ._features import Patch
@@ -24,15 +25,17 @@ def thinnest(task: Task, density: float) -> float:
     return min(density / 2, 3.6 / task.max_voxel_size**2)
 
 
-def _random_relief(rng: np.random.Generator, reach: float, is_made_up: bool) -> Surface:
+def _random_relief(
+    rng: np.random.Generator, reach: float, variety: float, is_made_up: bool
+) -> Surface:
     """Slopes, hills and steps to lay a crop over, in metres."""
-    parts = [terrain.plane(rng, rng.uniform(0, 0.65))] if rng.random() < 0.25 else []
+    parts = [terrain.plane(rng, rng.uniform(0, 0.65))] if rng.random() < 0.25 * variety else []
     if not is_made_up:
-        if rng.random() < 0.4:
+        if rng.random() < 0.4 * variety:
             parts.append(terrain.hills(rng, log_uniform(rng, 0.04, 0.5)))
-        if rng.random() < 0.15:
+        if rng.random() < 0.15 * variety:
             parts.append(terrain.scarp(rng, reach))
-        if rng.random() < 0.1:
+        if rng.random() < 0.1 * variety:
             parts.append(terrain.Earthwork(rng, reach))
     return terrain.summed(parts)
 
@@ -58,10 +61,14 @@ class Crops:
     """Squares `size` voxels wide, with the class index as `target`.
 
     Each is turned, mirrored, scaled and thinned, and may lose attributes. With `terrain`, it is
-    also laid over other terrain, and given low outliers.
+    also laid over other terrain, and given low outliers. `variety`, from 0 to 1, scales how often a
+    crop gets the changes that make it unlike its scan.
     """
 
-    def __init__(self, dataset: Dataset, task: Task, size: int, terrain: bool) -> None:
+    def __init__(
+        self, dataset: Dataset, task: Task, size: int, terrain: bool, variety: float
+    ) -> None:
+        self._variety = variety
         self._centres, self._task, self._size, self._terrain = dataset.centres, task, size, terrain
         # The root of a class's size, so that rare classes and small scans get their turn.
         chances = np.sqrt([centres.class_size for centres in dataset.centres])
@@ -72,9 +79,12 @@ class Crops:
         others = [i for i, codes in enumerate(task.classes.values()) if OTHER in codes]
         self._outlier_target = others[0] if others and task.label == "classification" else IGNORED
 
+    def _happens(self, rng: np.random.Generator, chance: float) -> bool:
+        return rng.random() < chance * self._variety
+
     def _kept_share(self, rng: np.random.Generator, centres: Centres) -> float:
         density = centres.scan.outline.density
-        if not centres.scan.is_made_up and rng.random() < _THIN_SHARE:
+        if not centres.scan.is_made_up and self._happens(rng, _THIN_SHARE):
             return log_uniform(rng, thinnest(self._task, density) / density, 1)
         return min(1, rng.uniform(0.7, 1.3))
 
@@ -105,7 +115,7 @@ class Crops:
         kept = np.maximum(abs(xyz[:, 0]), abs(xyz[:, 1])) < half
         kept &= rng.random(len(xyz)) < share * every
         values = dict(zip(scan.attributes, records["inputs"].T, strict=True))
-        if self._terrain and RETURNS[0] in values and rng.random() < 0.15:
+        if self._terrain and RETURNS[0] in values and self._happens(rng, 0.15):
             kept &= values[RETURNS[0]] >= values[RETURNS[1]]  # many files hold last echoes only
         if rng.random() < 0.3:  # the scan ends here
             (left, right), (near, far) = half * rng.uniform(0.6, 2.5, (2, 2))
@@ -127,8 +137,9 @@ class Crops:
     ) -> dict[str, np.ndarray]:
         if "intensity" in values:
             values = values | {"intensity": values["intensity"] * rng.uniform(0.8, 1.25)}
-        lost = [*RETURNS] if self._task.uses_returns and rng.random() < 0.35 else []
-        lost += self._task.inputs if rng.random() < 0.15 else []
+        lost = [*RETURNS] if self._task.uses_returns and self._happens(rng, 0.35) else []
+        if self._happens(rng, 0.15) and self._task.network != _version1.NETWORK:
+            lost += self._task.inputs
         return {name: column for name, column in values.items() if name not in lost}
 
     def _on_other_terrain(
@@ -139,7 +150,7 @@ class Crops:
         half: float,
         is_made_up: bool,
     ) -> tuple[PointCloud, np.ndarray]:
-        if rng.random() < 0.25 and len(outline):
+        if self._happens(rng, 0.25) and len(outline):
             # One in so many points is an outlier, also in the surroundings.
             rate = log_uniform(rng, 2e-4, 4e-3) * len(crop) / (2 * half) ** 2
             area = len(outline) * (COARSE_CELL / 2 * self._task.voxel_size) ** 2
@@ -149,9 +160,9 @@ class Crops:
             count = len(crop)
             crop = crop[np.concatenate([np.arange(count), rng.integers(count, size=len(inside))])]
             crop.xyz[count:], crop["target"][count:] = inside, self._outlier_target
-        relief = _random_relief(rng, half, is_made_up)
+        relief = _random_relief(rng, half, self._variety, is_made_up)
         for xyz in (crop.xyz, outline):
             xyz[:, 2] += relief(xyz[:, :2])
-        if not is_made_up and rng.random() < 0.2:  # an older scanner
+        if not is_made_up and self._happens(rng, 0.2):  # an older scanner
             crop.xyz[:, 2] += rng.normal(0, rng.uniform(0.01, 0.07), len(crop))
         return crop, outline

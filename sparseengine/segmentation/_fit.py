@@ -8,10 +8,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from . import _version1
+from ._outline import Outline
 from ._source import Reading, Source, Summary
 from ._task import RETURNS, Task, numbers
 
 _SPARSER, _DENSER = 2, 8  # factors beyond the training densities that get a warning
+_LEAST_COLUMNS = 150  # of voxels; fewer give the network no context
 _FAR = 3  # deviations between a scan's mean and that in training
 _NARROWER = 30  # as when 8-bit values meet a model of 16-bit ones
 
@@ -42,17 +44,19 @@ def inputs_to_use(task: Task, summary: Summary) -> list[str]:
     return task.attributes if task.network == _version1.NETWORK else summary.recorded()
 
 
-def differences(task: Task, summary: Summary, density: float) -> Iterator[str]:
+def differences(task: Task, summary: Summary, outline: Outline) -> Iterator[str]:
     """A sentence for each way in which the scan is far from the training data."""
-    if not density:
+    if not (density := outline.density):
         return
-    if (
-        task.densities
-        and not task.densities[0] / _SPARSER <= density <= task.densities[1] * _DENSER
-    ):
+    if outline.area <= _LEAST_COLUMNS * task.voxel_size**2:
+        yield f"it covers only a few voxels of {task.voxel_size} m; check the units and the model"
+    # Scans from the ground, which a fixed voxel suggests, differ more from one to the next.
+    leeway = 4 if task.voxel_size == task.max_voxel_size else 1
+    least, most = task.densities or (0, np.inf)
+    if not least / _SPARSER / leeway <= density <= most * _DENSER * leeway:
         yield (
             f"its density, {density:.3g} points per square metre, is far from the "
-            f"{task.densities[0]:.3g} to {task.densities[1]:.3g} that the model was trained on; "
+            f"{least:.3g} to {most:.3g} that the model was trained on; "
             "check the units and the result"
         )
     recorded = summary.recorded()

@@ -55,6 +55,8 @@ class Segmenter(nn.Module):
         """One batch item for each patch, with its points in voxels."""
         features = [self._features(patch) for patch in patches]
         points = np.concatenate([patch.points.xyz / patch.voxel_size for patch in patches])
+        stride = self.unet.coarsest_stride
+        points -= points[:1] // stride * stride  # map coordinates may be beyond int32
         batch = np.repeat(np.arange(len(patches)), [len(patch.points) for patch in patches])
         joined = torch.cat(features) if len(features) > 1 else features[0]
         parts = (joined, torch.from_numpy(points), torch.from_numpy(batch))

@@ -12,6 +12,10 @@ from ._source import Reading
 MAX_TURNS = 8
 
 
+class IneffectiveOption(UserWarning):
+    """An option has no effect. The command makes this an error."""
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Options(Reading):
     """See `classify`."""

@@ -72,6 +72,11 @@ class Outline:
             if median >= _TELLING_COUNT:
                 break
 
+    @property
+    def area(self) -> float:
+        """That of the cells with points."""
+        return len(self._merged) * self._cell**2
+
     def around(self, low: np.ndarray, high: np.ndarray, every: int = 1) -> np.ndarray:
         """[M, 3]: the lowest points that bear on the area from `low` to `high`."""
         return self._merged.within(low - self.reach, high + self.reach, every)["xyz"]

@@ -17,6 +17,7 @@ from ._classify import warn_of_dropped
 from ._codes import AERIAL_CLASSES, NEVER_CLASSIFIED, NOISE
 from ._crops import thinnest
 from ._dataset import Dataset
+from ._options import IneffectiveOption
 from ._scenes import random_scene
 from ._source import MAX_CODES, ScanLike, Source, Spread, Summary, usable
 from ._task import RETURNS, Task, check_classes, class_indices, has_numbers, numbers
@@ -39,7 +40,7 @@ def _find_classes(summaries: Sequence[Summary], label: str) -> dict[str, list[in
     counts = sum((summary.codes for summary in summaries), collections.Counter[float]())
     if len(counts) > MAX_CODES or any(code != round(code) for code in counts):
         raise ValueError(f"{label!r} does not look like class codes; pass --label or --classes")
-    unused = (NEVER_CLASSIFIED, *NOISE) if label == "classification" else ()
+    unused = (NEVER_CLASSIFIED, *NOISE) if label.endswith("classification") else ()
     return {f"class {c:.0f}": [int(c)] for c in sorted(counts) if c >= 0 and c not in unused}
 
 
@@ -70,10 +71,6 @@ def is_aerial(task: Task) -> bool:
     return task.voxel_size >= LEAST_AERIAL_VOXEL and task.network != _version1.NETWORK
 
 
-class IneffectiveOption(UserWarning):
-    """An option turned out to have no effect on this data."""
-
-
 class Preparation:
     """Reads the scans once to settle `task`. `given` is that of a model to go on from."""
 
@@ -81,6 +78,7 @@ class Preparation:
         self, scans: Sequence[ScanLike], options: TrainingOptions, given: Task | None
     ) -> None:
         self._scans, self._options = scans, options
+        self._without_units = self._left_out = 0
         sample = Source(scans[0], options).sample
         label = options.label or (given.label if given and given.label in sample else None)
         label = canonical_name(label or find_label(sample))
@@ -135,12 +133,28 @@ class Preparation:
     def _labelled(self, source: Source, names: Sequence[str]) -> Iterator[PointCloud]:
         task = self.task
         _fit.require_inputs(task, source)
-        scale, _ = _fit.scale_for(task, source, self._options)
+        scale, has_units = _fit.scale_for(task, source, self._options)
+        self._without_units += not has_units
         for chunk in source.chunks():
             target = class_indices(chunk[task.label], task.classes)
             inputs = {name: chunk[name] for name in names if has_numbers(chunk, name)}
             cloud = PointCloud(chunk.xyz * scale, inputs | {"target": target})
-            yield cloud[usable(chunk, task.label, task.classes)]
+            cloud = cloud[usable(chunk, task.label, task.classes)]
+            self._left_out += len(chunk) - len(cloud)
+            yield cloud
+
+    def notes(self, dataset: Dataset) -> Iterator[str]:
+        """What was assumed or left out, and might not be what the user meant."""
+        if self._without_units:
+            yield f"{self._without_units} scans state no units and were taken to be in metres."
+        listed = {code for codes in self.task.classes.values() for code in codes}
+        if unlisted := sorted({code for s in self._summaries for code in s.codes} - listed):
+            yield f"Codes in no class: {', '.join(f'{code:g}' for code in unlisted[:20])}."
+        if self._left_out:
+            yield f"Left out {self._left_out:,} noise and withheld points."
+        for name, size in zip(self.task.classes, dataset.class_sizes, strict=True):
+            if not size:
+                yield f"The scans have no point of the class {name!r}."
 
     def store(self, folder: Path) -> Dataset:
         """Read the scans again into `folder`, and add the densities that they cover to `task`."""

@@ -15,9 +15,9 @@ from ..io._atomic import PathLike
 from ..io._scratch import scratch_folder
 from ..tiling._progress import Progress, reporter
 from ._classify import make_labeller, warn_of_dropped
-from ._labelling import Findings
 from ._model import Segmenter
-from ._source import ScanLike, Source
+from ._passes import Passes
+from ._source import ScanLike, Source, spelling
 from ._task import check_classes, class_indices, numbers
 
 
@@ -34,16 +34,17 @@ class Scores:
 
     classes: list[str]
     confusion: np.ndarray
+    unscored: Sequence[str] = ()  # classes for which the truth has no codes
 
     @property
     def iou(self) -> dict[str, float | None]:
-        """None for a class that is neither present nor predicted."""
+        """None for a class that is unscored, or neither present nor predicted."""
         hits = self.confusion.diagonal()
         unions = self.confusion.sum(0) + self.confusion.sum(1) - hits
         values = [
             float(hit / union) if union else None for hit, union in zip(hits, unions, strict=True)
         ]
-        return dict(zip(self.classes, values, strict=True))
+        return dict(zip(self.classes, values, strict=True)) | dict.fromkeys(self.unscored)
 
     @property
     def mean_iou(self) -> float:
@@ -84,7 +85,7 @@ class Tally:
         self.counts = np.zeros((len(self.classes),) * 2, np.int64)
 
     def truth(self, chunk: PointCloud) -> np.ndarray:
-        return class_indices(numbers(chunk, self.label), self.classes)
+        return class_indices(numbers(chunk, spelling(chunk, self.label)), self.classes)
 
     def add(self, chunk: PointCloud, predicted: np.ndarray) -> None:
         truth = self.truth(chunk)
@@ -98,7 +99,8 @@ class Tally:
                 f"no point has a code of the classes in {self.label!r}, so there is nothing to "
                 "score; check --label and --classes"
             )
-        return Scores(list(self.classes), self.counts)
+        unscored = [name for name, codes in self.classes.items() if not codes]
+        return Scores(list(self.classes), self.counts, unscored)
 
 
 def as_scans(scans: ScanLike | Iterable[ScanLike]) -> list[ScanLike]:
@@ -135,10 +137,11 @@ def evaluate(
     labeller = make_labeller(model, options)
     tally = Tally(labeller.model, label, classes)
     for scan in as_scans(scans):
-        source, found = Source(scan, labeller.options), Findings()
+        source = Source(scan, labeller.options)
         tally.truth(source.sample)
         with scratch_folder(Path(tempfile.gettempdir())) as folder:
-            for chunk, _, predicted in labeller.label(source, folder, found, reporter(progress)):
+            passes = Passes(labeller, source, folder, reporter(progress))
+            for chunk, _, predicted in passes:
                 tally.add(chunk, predicted)
-        warn_of_dropped(source.name, found.dropped)
+        warn_of_dropped(source.name, passes.found.dropped)
     return tally.scores()

@@ -22,6 +22,7 @@ from ._task import RETURNS, has_numbers
 
 _CHUNK = 500_000
 MAX_CODES = 256
+FARTHEST, _HIGHEST = 1e12, 1e8  # beyond these lie only the values that mark missing data
 
 ScanLike = PathLike | PointCloud
 
@@ -75,12 +76,18 @@ class Source:
         return iter(self._held) if self._held else self._read(_CHUNK)
 
     def bounds(self) -> np.ndarray:
-        """[2, 3] in the file's units, from its header if it has one."""
+        """[2, 3] in the file's units, from its header unless its first points belie that."""
         if not self._held:
-            return np.array([self.sample.las_header.mins, self.sample.las_header.maxs])
-        lows = [chunk.xyz.min(0, initial=np.inf) for chunk in self._held]
-        highs = [chunk.xyz.max(0, initial=-np.inf) for chunk in self._held]
-        return np.array([np.min(lows, 0), np.max(highs, 0)])
+            header = self.sample.las_header
+            low, high = header.mins - header.scales, header.maxs + header.scales
+            if np.all((self.sample.xyz >= low) & (self.sample.xyz <= high)):
+                return np.array([header.mins, header.maxs])
+        low, high = np.full(3, np.inf), np.full(3, -np.inf)
+        for chunk in self.chunks():
+            xyz = chunk.xyz[is_located(chunk)]
+            low = np.minimum(low, xyz.min(0, initial=np.inf))
+            high = np.maximum(high, xyz.max(0, initial=-np.inf))
+        return np.array([low, high])
 
     def scale(self) -> np.ndarray | None:
         """Metres per unit of x, y and z; None if neither the file nor an option tells."""
@@ -108,27 +115,41 @@ class Source:
         xyz, cause = self.sample.xyz, ""
         if crs.is_geographic and _units.within_degrees(xyz):
             cause = f"its coordinates are degrees ({crs.name}), not lengths; {_units.REPROJECT}"
+        elif crs.is_geocentric:
+            cause = f"its CRS ({crs.name}) is geocentric, so z is not up; {_units.REPROJECT}"
         elif has_units:
             return
         elif crs.is_geographic:
             cause = f"its CRS ({crs.name}) is in degrees, but its coordinates are not; pass --units"
-        elif crs.is_geocentric:
-            cause = f"its CRS ({crs.name}) is geocentric, so z is not up; {_units.REPROJECT}"
-        elif not crs.horizontal and _units.look_like_degrees(xyz):
+        elif (
+            not crs.horizontal
+            and _units.look_like_degrees(xyz)
+            and _units.look_like_degrees(self.bounds())
+        ):
             cause = f"its x and y look like degrees; {_units.REPROJECT}, or else pass --units"
         if cause:
             raise ValueError(f"{self.name}: {cause}")
 
 
+def spelling(chunk: PointCloud, label: str) -> str:
+    """CloudCompare puts `scalar_` before the name of each attribute that it saves."""
+    return f"scalar_{label}" if label not in chunk and f"scalar_{label}" in chunk else label
+
+
+def is_located(chunk: PointCloud) -> np.ndarray:
+    x, y, z = chunk.xyz.T
+    return (abs(x) < FARTHEST) & (abs(y) < FARTHEST) & (abs(z) < _HIGHEST)
+
+
 def usable(chunk: PointCloud, label: str, classes: Mapping[str, Sequence[int]]) -> np.ndarray:
     """Which points are neither withheld nor noise. A model may have a class for a noise code."""
-    wanted = np.ones(len(chunk), bool)
+    wanted, coded = is_located(chunk), spelling(chunk, "classification")
     if has_numbers(chunk, "withheld"):
         wanted &= chunk["withheld"] == 0
-    if has_numbers(chunk, "classification"):
+    if has_numbers(chunk, coded):
         learnt = [code for codes in classes.values() for code in codes]
-        for code in set(NOISE) - set(learnt if label == "classification" else ()):
-            wanted &= chunk["classification"] != code
+        for code in set(NOISE) - set(learnt if label.endswith("classification") else ()):
+            wanted &= chunk[coded] != code
     return wanted
 
 

@@ -106,8 +106,8 @@ def train(
         progress: Report on standard output, with a progress bar on standard error.
         **options: Those of `sparseengine train`, with underscores: `label`, `classes` (a dict of
             lists of codes), `attributes`, `voxel_size`, `widths`, `steps`, `crop_size`,
-            `batch_size`, `learning_rate`, `seed`, `terrain`, `made_up`, `amp`, `save_every`,
-            `resume`, `units`, `z_units`, `columns` and `decimal`.
+            `batch_size`, `learning_rate`, `seed`, `terrain`, `variety`, `balance`, `made_up`,
+            `amp`, `save_every`, `resume`, `units`, `z_units`, `columns` and `decimal`.
 
     Returns:
         The trained model, in eval mode on `device`.
@@ -139,8 +139,12 @@ def train(
         task = preparation.task
         inputs = ", ".join(["coordinates", *task.attributes])
         say(f"Training on {dataset.size:,} points in {len(dataset.scans)} scans, with {inputs}.")
+        for note in preparation.notes(dataset):
+            say(note)
         recipe = Recipe(
             **{name: getattr(settings, name) for name in _IN_RECIPE},
+            variety=settings.variety,
+            balance=settings.balance,
             processes=processes.count,
             data_checksum=dataset.checksum,
             terrain=is_aerial(task) if settings.terrain is None else settings.terrain,
@@ -159,7 +163,7 @@ def train(
             trained = _checkpoint.new_model(task)
         if model is not None:
             _take_weights(trained, model)
-        crops = Crops(dataset, task, recipe.crop_size, recipe.terrain)
+        crops = Crops(dataset, task, recipe.crop_size, recipe.terrain, recipe.variety)
         trainer = Trainer(trained.to(device), crops, dataset.class_sizes, recipe, group)
         if saved and settings.resume:
             trainer.resume(saved)
@@ -168,6 +172,8 @@ def train(
             say(f"There is no checkpoint at {path} yet; starting at step 0.")
         elif saved and processes.is_first:
             say(f"Kept the earlier checkpoint as {_set_aside(path)}")
+        if processes.is_first and not trainer.step:  # so that --resume always finds this run
+            _checkpoint.write(path, trained, training=trainer.state())
         _run(trainer, path, settings.save_every, processes.is_first, progress)
     say(f"Checkpoint: {path}")
     # A copy, free of the process group that synchronized its batch norms.

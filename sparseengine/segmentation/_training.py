@@ -19,7 +19,7 @@ from ._features import Patch
 from ._model import Segmenter
 from ._optimizer import Muon
 
-_WARM_UP, _COOL_DOWN = 0.05, 0.8  # shares of the steps
+_WARM_UP, _COOL_DOWN = 1 / 16, 0.8  # shares of the steps
 # From this share on, batch norms use their running statistics: those of a few unlike crops are
 # noisy, and tell the network something about the batch that it will not know later.
 _SETTLED_NORMS, _LEAST_STEPS_TO_SETTLE, _NORM_MOMENTUM = 0.7, 200, 0.02
@@ -39,6 +39,8 @@ class Recipe:
     processes: int
     data_checksum: int
     terrain: bool
+    variety: float
+    balance: float
 
     def learning_rate_at(self, step: int) -> float:
         warm_up = min(1.0, (step + 1) / (_WARM_UP * self.steps))
@@ -93,7 +95,7 @@ class Trainer:
             self._optimizers["muon"] = Muon(filter(is_kernel, model.parameters()), _WEIGHT_DECAY)
         # The floor keeps a class that only made-up scenes hold from outweighing all others.
         sizes = class_sizes.clip(min=max(1, class_sizes.max() // 10_000))
-        self._class_weights = torch.tensor(sizes**-0.25, dtype=torch.float32, device=self._device)
+        self._class_weights = torch.tensor(sizes ** -float(recipe.balance)).float().to(self._device)
 
     def state(self) -> dict[str, Any]:
         optimizers = {name: optimizer.state_dict() for name, optimizer in self._optimizers.items()}

@@ -24,11 +24,13 @@ class TrainingOptions(Reading):
     voxel_size: float | Sequence[float] | None = None
     widths: Sequence[int] | None = None
     steps: int = 1200
-    crop_size: int = 40
-    batch_size: int = 3
+    crop_size: int = 28
+    batch_size: int = 6
     learning_rate: float = 0.005
     seed: int = 0
     terrain: bool | None = None
+    variety: float = 0.3
+    balance: float = 0.6
     made_up: int = 0
     amp: bool = False
     save_every: int = 100
@@ -42,6 +44,10 @@ class TrainingOptions(Reading):
         integer(self.made_up, "made_up", 0, INT32_MAX)
         if not 0 < self.learning_rate < math.inf:
             raise ValueError(f"learning_rate must be positive, got {self.learning_rate}")
+        if not 0 < self.variety <= 1:
+            raise ValueError(f"variety must be above 0 and at most 1, got {self.variety}")
+        if not 0 <= self.balance <= 1:
+            raise ValueError(f"balance must be from 0 to 1, got {self.balance}")
         if isinstance(self.attributes, str):
             raise TypeError(f"attributes must be a list of names, not {self.attributes!r}")
         least, most = self.voxel_sizes

@@ -52,6 +52,7 @@ class Scene:
         self._seen: collections.Counter[TileKey] = collections.Counter()
         self._owners: set[TileKey] = set()
         self.size = 0
+        self.has_dealt = False  # whether a tile was too dense to be split by area
 
     def _append(self, name: str, piece: Any) -> None:
         with open(self._folder / name, "ab") as file:
@@ -93,6 +94,7 @@ class Scene:
             return
         finer, owners = grid.halved(), set()
         seen: collections.Counter[str] = collections.Counter()
+        self.has_dealt |= finer is None
         dealt, hands = 0, -(-count // max_points)
         for piece in self._take(name):
             size = len(piece.own)

@@ -84,6 +84,32 @@ def test_results_inside_the_input_folder_are_not_labelled_again():
     assert results("in/done") == ["a.laz", "north/b.las", "z.ply"]
 
 
+def test_the_result_of_another_source_with_the_same_name_is_kept():
+    io.write_points("other/a.laz", scene(5, 8))
+    run("classify", "in/a.laz", "--out", "out")
+    first = Path("out/a.laz").read_bytes()
+    run("classify", "other/a.laz", "--out", "out")
+    assert Path("out/a.laz.1.bak").read_bytes() == first
+
+
+def test_scans_that_lie_in_the_output_folder_are_inputs_and_never_replaced():
+    shutil.copy("in/a.laz", "in/north/a.laz")
+    with pytest.raises(SystemExit, match="is an input"):
+        run("classify", "in", "--out", "in/north", "--overwrite")
+
+
+def test_a_preview_of_an_earlier_result_is_drawn_again(capsys):
+    for options in (["--preview"], ["--model", VERSION_1], ["--model", VERSION_1, "--preview"]):
+        run("classify", "in/a.laz", "--out", "out", *options)
+        assert labelled(capsys) == ["a.laz"]
+
+
+def test_text_files_that_are_passed_over_are_mentioned(capsys):
+    np.savetxt("in/b.txt", np.eye(3))
+    run("classify", "in", "--out", "out")
+    assert "in/b.txt, were taken as notes" in capsys.readouterr().err
+
+
 def test_reader_options_reach_the_files_that_take_them_and_dropped_rows_are_counted(capsys):
     xyz = scene(0, 12).xyz
     rows = [f"{i};{y:.2f};{x:.2f};{z:.2f}".replace(".", ",") for i, (x, y, z) in enumerate(xyz)]
@@ -102,6 +128,9 @@ def test_adjoining_files_give_the_labels_of_the_whole_despite_a_damaged_neighbou
         ("parts/e.ply", cloud[~west]),
     ):
         io.write_points(name, part)
+    with open("parts/w.laz", "r+b") as file:  # some writers leave the header's bounds at zero
+        file.seek(179)
+        file.write(bytes(48))
     Path("parts/cut.laz").write_bytes(Path("parts/w.laz").read_bytes()[:-200])
     run("classify", "whole.laz", "--out", "out")
     whole, differences = labels("out/whole.laz"), []
@@ -136,6 +165,9 @@ def test_ranks_share_out_whole_files_and_report_failures_together():
         ("in --columns x,y,z", "--columns has no effect"),
         ("in --decimal ,", "--decimal has no effect"),
         ("in --keep 9 --only-unclassified", "--keep 9 has no effect"),
+        ("in/a.laz --keep 300", "uint8 labels cannot hold"),
+        ("in --halo 2000000000", "no effect beyond 1024"),
+        ("in/a.laz --adjoining", "no effect on one file"),
         ("in --dimension z", "cannot be written to 'z'"),
         ("in --dimension confidence --confidence", "cannot be written to"),
         ("in/a.laz --dimension " + "n" * 40, "LAS cannot hold the attribute"),

@@ -110,10 +110,33 @@ def test_height_above_ground_follows_the_predicted_ground():
 @pytest.mark.parametrize(
     "options", [{"tile_size": 48}, {"max_points": 30_000}, {"max_points": 9_000}]
 )
+@pytest.mark.filterwarnings("ignore:.*thinner sets")
 def test_tiles_and_split_tiles_agree_with_the_whole(options):
     cloud = scene(103, 60)
     whole, tiled = (classify(cloud, **o)["classification"] for o in ({"tile_size": 1024}, options))
     assert np.mean(whole == tiled) > (0.998 if "tile_size" in options else 0.96)
+
+
+def test_thinning_a_tile_is_said():
+    with pytest.warns(UserWarning, match="several thinner sets"):
+        classify(scene(), max_points=5000)
+
+
+def test_values_that_mark_missing_coordinates_and_far_strays_spoil_nothing():
+    clean = blank(scene())
+    cloud = clean[np.r_[: len(clean), 0, 0, 0, 0]]
+    cloud.xyz[-4:] += [[0, 0, -3.4e38], [0, 0, 1e10], [3.4e38, 0, 0], [1e11, 0, 0]]
+    result = classify(cloud)["classification"]
+    np.testing.assert_array_equal(result[:-1], np.r_[classify(clean)["classification"], 0, 0, 0])
+
+
+def test_codes_are_found_under_the_name_that_cloudcompare_gives_them():
+    cloud = scene()
+    old = np.resize(np.float32([0, 7, 9]), len(cloud))
+    del cloud.attributes["classification"]
+    result = classify(cloud.with_attributes(scalar_classification=old), only_unclassified=True)
+    np.testing.assert_array_equal(result["classification"][old > 0], old[old > 0])
+    assert result["classification"].all()
 
 
 def test_turns_are_other_views_of_the_same_points():
@@ -160,7 +183,8 @@ def test_a_version_1_checkpoint_gives_the_labels_that_it_gave():
     ("change", "model", "message"),
     [
         (lambda c: io.PointCloud(c.xyz * 100, c.attributes), None, "its density"),
-        (lambda c: io.PointCloud(c.xyz * [0.1, 0.1, 0.1], c.attributes), None, "its density"),
+        (lambda c: c[np.arange(len(c)).repeat(25)], None, "its density"),
+        (lambda c: io.PointCloud(c.xyz / 10, c.attributes), None, "only a few voxels"),
         (bare, None, "has no return numbers"),
         (lambda c: c.with_attributes(intensity=c["intensity"] * 0), VERSION_1, "has no intensity"),
         (lambda c: c.with_attributes(intensity=c["intensity"] * 30), VERSION_1, "another scale"),

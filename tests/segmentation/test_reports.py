@@ -44,6 +44,9 @@ def test_evaluate_takes_other_codes_and_goes_on_after_a_failure(capsys):
         run("evaluate", ".", "--label", "truth", "--classes", "building=60", "ground=20", "--json")
     scores = json.loads(capsys.readouterr().out)
     assert scores["iou"]["ground"] > 0.95 and len(scores["failures"]) == 1
+    assert scores["miou"] == pytest.approx(
+        (scores["iou"]["ground"] + scores["iou"]["building"]) / 2
+    )
     assert scores["points"] == np.isin(cloud["classification"], [2, 6]).sum()
     with pytest.raises(SystemExit, match="nothing to score"):
         run("evaluate", "a.ply", "--label", "truth")

@@ -80,6 +80,8 @@ def test_it_learns_rooms_and_then_does_without_an_attribute():
     assert np.mean(result["label"] == room(1)["label"]) > 0.7
     with pytest.raises(ValueError, match="needs a model with a ground class"):
         segmentation.classify(room(1), model, height_above_ground=True)
+    with pytest.raises(ValueError, match="is for ASPRS codes"):
+        segmentation.classify(room(1), model, only_unclassified=True)
 
 
 def test_starting_from_a_model_keeps_what_it_knows_of_the_shared_classes():
@@ -91,6 +93,27 @@ def test_starting_from_a_model_keeps_what_it_knows_of_the_shared_classes():
     assert list(model.classes) == ["roof", "ground", "rest"]
     for code in (2, 6):
         assert np.mean(predicted[cloud["classification"] == code] == code) > 0.9
+
+
+def test_a_run_that_fails_at_once_keeps_the_earlier_model_and_can_be_resumed():
+    train("--steps", 1, *SMALL)
+    command = "--model", CHECKPOINT, "--steps", 9, "--learning-rate", 1e30
+    for more in ([], ["--resume"]):
+        with pytest.raises(SystemExit, match="lower --learning-rate"):
+            train(*command, *more)
+    assert load("runs/segment/checkpoint.1.pt")["training"]["step"] == 1
+
+
+def test_what_training_leaves_out_is_said_and_its_own_results_are_not_learnt_from(capsys):
+    command = "--val", "val", "--out", "train/run", "--classes", "a=2", "b=6", "ghost=9"
+    train(*command, "--steps", 1, *SMALL)
+    Path("train/run/labelled/b.laz").write_bytes(b"edited")
+    train(*command, "--steps", 1, *SMALL)
+    said = capsys.readouterr().out
+    assert (
+        said.count("in 1 scans") == 2 and "Codes in no class: 1, 5." in said and "'ghost'" in said
+    )
+    assert Path("train/run/labelled/b.laz.1.bak").read_bytes() == b"edited"
 
 
 def test_a_saved_model_is_small_and_labels_alike():
@@ -160,7 +183,19 @@ def test_a_run_begun_in_format_version_1_resumes(capsys):
 
 
 def test_training_can_start_from_a_version_1_checkpoint():
-    run("train", "--train", LABELLED_BY_VERSION_1, "--model", VERSION_1, "--steps", 2)
+    run(
+        "train",
+        "--train",
+        LABELLED_BY_VERSION_1,
+        "--model",
+        VERSION_1,
+        "--steps",
+        20,
+        "--variety",
+        1,
+        "--learning-rate",
+        1e-4,
+    )
     model = segmentation.load_model(CHECKPOINT)
     assert segmentation.evaluate(LABELLED_BY_VERSION_1, model).accuracy > 0.9
 

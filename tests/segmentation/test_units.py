@@ -66,7 +66,7 @@ def test_an_option_that_contradicts_the_crs_wins_aloud():
         (DEGREES, {1024: 2, 2048: 4269}, [], "are degrees"),
         (DEGREES, None, [], "look like degrees"),
         (FAR, "EPSG:4326", [], "but its coordinates are not"),
-        (FAR, "EPSG:4978", [], "geocentric"),
+        (FAR, "EPSG:4978", ["--units", "m"], "geocentric"),
         (FAR, b"not a CRS", [], "cannot be understood.*--units"),
     ],
 )
