@@ -17,7 +17,7 @@ from pathlib import Path
 
 from sparseengine import io
 from sparseengine._cli import arguments as shared
-from sparseengine._cli import classify, console, outputs, train
+from sparseengine._cli import classify, console, inputs, train
 
 _TRAINING_ONLY = (
     "attributes", "made_up", "model", "steps", "voxel_size", "widths", "crop_size", "batch_size",
@@ -33,7 +33,7 @@ def predict(options: argparse.Namespace) -> None:
     options.model, options.out = options.checkpoint or out / "checkpoint.pt", out / "labelled"
     options.dimension, options.preview = options.label, False
     options.include_noise = options.overwrite = True
-    classify.run(options, outputs.names_below_root(io.find_files(options.predict)))
+    classify.run(options, inputs.names_below_root(io.find_files(options.predict)))
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -10,9 +10,9 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from ..io._files import takes_columns, takes_decimal
 from ..segmentation import Segmenter, load_model
 from ..segmentation._options import MAX_TURNS, IneffectiveOption, Options
+from ..segmentation._source import Reading
 from ..segmentation._units import UNITS
 
 FORMATS = ("las", "laz", "ply", "pcd", "npz")
@@ -127,10 +127,7 @@ def flags_among(options: argparse.Namespace, names: Iterable[str]) -> list[str]:
 
 
 def check_reading(options: argparse.Namespace, paths: Sequence[Path]) -> None:
-    if options.columns and not any(map(takes_columns, paths)):
-        raise ValueError("--columns has no effect: it is for text tables and bare arrays")
-    if options.decimal and not any(map(takes_decimal, paths)):
-        raise ValueError("--decimal has no effect: it is for text tables")
+    Reading(**given(options, Reading)).check_against(paths)
 
 
 def check_adjoining(options: argparse.Namespace, paths: Sequence[Path]) -> None:

@@ -30,7 +30,9 @@ class Batch:
         self, paths: Sequence[Path], labeller: Labeller, processes: Processes, adjoining: bool
     ) -> None:
         self.paths, self.labeller, self.processes = list(paths), labeller, processes
-        self._sizes = processes.from_first(lambda: {path: _size(path) for path in paths})
+        self._sizes = dict(
+            zip(paths, processes.from_first(lambda: list(map(_size, paths))), strict=True)
+        )
         self._failures: list[str] = []
         self._without_units = 0
         self._boxes: dict[Path, np.ndarray] = {}

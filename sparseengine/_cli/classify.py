@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from ..io import PointCloud
+from ..io._arrays import find_labels
 from ..io._scratch import scratch_folder
 from ..segmentation._checkpoint import digest
 from ..segmentation._classify import write_labelled
@@ -18,10 +19,10 @@ from ..segmentation._passes import Findings
 from ..segmentation._source import Source
 from ..segmentation._task import class_indices
 from ..tiling._progress import Progress
-from . import arguments, outputs, picture
+from . import arguments, inputs, outputs, picture
 from .arguments import add_flag
 from .batch import Batch
-from .console import say, say_aside
+from .console import say
 from .launch import find_device, launched
 
 AFTER_INTERRUPTION = "; a rerun without --overwrite skips the files that are finished"
@@ -66,7 +67,9 @@ class _Job:
 
     def _origin(self, source: Path) -> str:
         """A digest of all that the result depends on."""
-        states = [outputs.file_state(path) for path in (source, *self._batch.neighbours(source))]
+        labels = find_labels(source) if source.suffix.lower() == ".bin" else None
+        paths = (source, labels, *self._batch.neighbours(source))
+        states = [outputs.file_state(path) for path in paths if path]
         return hashlib.sha256(repr((self._settings, states)).encode()).hexdigest()
 
     def is_finished(self, source: Path) -> bool:
@@ -97,15 +100,6 @@ class _Job:
         return found
 
 
-def _mention_text_files(paths: list[Path], sources: list[Path]) -> None:
-    texts = {file for path in paths if path.is_dir() for file in path.rglob("*.[tT][xX][tT]")}
-    if left := sorted(texts - set(sources)):
-        say_aside(
-            f"note: {len(left)} .txt files, such as {left[0]}, were taken as notes; "
-            "name those that are scans"
-        )
-
-
 def run(options: argparse.Namespace, names: dict[Path, Path] | None = None) -> None:
     """`names` may give each source's path in the output folder."""
     model = arguments.model_named(options.model).to(find_device(options.device))
@@ -116,11 +110,9 @@ def run(options: argparse.Namespace, names: dict[Path, Path] | None = None) -> N
         if options.show and processes.is_first:
             picture.require_viewer()
         found = names or processes.from_first(
-            lambda: outputs.find_sources(options.paths, options.out)
+            lambda: inputs.find_sources(options.paths, options.out)
         )
         sources = list(found)
-        if names is None and processes.is_first:
-            _mention_text_files(options.paths, sources)
         arguments.check_reading(options, sources)
         arguments.check_adjoining(options, sources)
         targets = outputs.labelled_paths(found, options.out, options.format, sources)

@@ -7,7 +7,6 @@ import json
 import tempfile
 from pathlib import Path
 
-from ..io import find_files
 from ..io._scratch import scratch_folder
 from ..segmentation import Scores
 from ..segmentation._labeller import Labeller
@@ -16,9 +15,9 @@ from ..segmentation._passes import Findings, Passes
 from ..segmentation._scores import Tally
 from ..segmentation._source import Source
 from ..tiling._progress import Progress
-from . import arguments
+from . import arguments, inputs
 from .batch import Batch
-from .console import say
+from .console import say, say_aside
 from .launch import find_device, launched
 
 AFTER_INTERRUPTION = ""
@@ -73,18 +72,22 @@ def run(options: argparse.Namespace) -> None:
             for chunk, _, predicted in passes:
                 tally.add(chunk, predicted)
         total.counts += tally.counts
+        total.unlisted += tally.unlisted
         return passes.found
 
     with launched() as processes:
-        paths = processes.from_first(lambda: find_files(options.paths))
+        paths = processes.from_first(lambda: inputs.find_labelled(options.paths))
         arguments.check_reading(options, paths)
         arguments.check_adjoining(options, paths)
         batch = Batch(paths, labeller, processes, options.adjoining)
         batch.run("scoring", paths, score)
         failures = batch.gather()
         total.counts[:] = sum(processes.from_all(total.counts))
+        unlisted = sum(processes.from_all(total.unlisted))
     if processes.is_first and (total.counts.any() or not failures):
         scores = total.scores()
+        if unlisted:
+            say_aside(f"note: {unlisted:,} points have a true code in no class, and do not count")
         say(
             _as_json(scores, failures)
             if options.json

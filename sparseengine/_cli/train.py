@@ -20,11 +20,11 @@ from ..segmentation._passes import Findings
 from ..segmentation._preparation import find_label
 from ..segmentation._processes import Processes
 from ..segmentation._scores import Tally
-from ..segmentation._source import Reading, Source, Summary
+from ..segmentation._source import Source, Summary
 from ..segmentation._task import numbers
 from ..segmentation._training_options import VOXEL_SIZES, WIDTHS, TrainingOptions
 from ..tiling._progress import Progress
-from . import arguments, outputs, picture
+from . import arguments, inputs, outputs, picture
 from .arguments import add_flag, at_least, count, whole
 from .batch import Batch
 from .console import say
@@ -95,8 +95,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _check_validation(paths: list[Path], first_scan: Path, options: argparse.Namespace) -> None:
-    """Find out before the training, not after it, that there will be nothing to score."""
-    reading = Reading(**arguments.given(options, Reading))
+    """Find out before the training, not after it, what would stop the scoring."""
+    reading = Options(**arguments.given(options, Options))
     label = options.label or find_label(Source(first_scan, reading).sample)
     summary = Summary([], label)
     for path in paths:
@@ -195,17 +195,16 @@ def run(options: argparse.Namespace) -> None:
             if processes.is_first:
                 say("No --train given: the data is synthetic, made-up aerial scenes.")
             _make_up_data(options, stack.enter_context(scratch_folder(options.out)))
-        scans, held_out = (
-            io.find_files(file for path in paths for file in outputs.find_scans(path, options.out))
-            for paths in (options.train, options.val or [])
-        )
+        folder = options.out / "labelled"
+        scans = inputs.find_labelled(options.train, folder)
+        held_out = inputs.find_labelled(options.val or [], folder)
         arguments.check_reading(options, scans + held_out)
         arguments.check_adjoining(options, held_out)
         if both := {path.resolve() for path in scans} & {path.resolve() for path in held_out}:
             warnings.warn(
                 f"{len(both)} --val files are in --train; the score flatters", stacklevel=2
             )
-        names, folder = outputs.names_below_root(held_out), options.out / "labelled"
+        names = inputs.names_below_root(held_out)
         targets = outputs.labelled_paths(names, folder, options.format, scans + held_out)
         if held_out:
             _check_validation(held_out, scans[0], options)

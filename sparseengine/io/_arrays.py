@@ -17,7 +17,7 @@ import numpy as np
 from ._cloud import AXES, PointCloud, canonical_name, from_columns, positional_names, unique_names
 from ._records import Column, check_count
 
-__all__ = ["read_bin", "read_npy", "read_npz", "write_npz"]
+__all__ = ["find_labels", "read_bin", "read_npy", "read_npz", "write_npz"]
 
 _POSITION_KEYS = ("xyz", "points", "coord", "coords", "coordinates", "pos", "positions", "vertices")
 _MAX_COLUMNS = 4096
@@ -99,7 +99,7 @@ def write_npz(file: BinaryIO, cloud: PointCloud) -> None:
                 np.lib.format.write_array(member, values, allow_pickle=False)
 
 
-def _find_labels(path: Path) -> Path | None:
+def find_labels(path: Path) -> Path | None:
     """NAME.label beside the sweep, or in SemanticKITTI's labels/ beside its folder."""
     folder = path.absolute().parent
     places = [folder, folder.parent / "labels"] if folder.name.lower() == "velodyne" else [folder]
@@ -126,7 +126,7 @@ def read_bin(path: Path, columns: Sequence[str] | None) -> PointCloud:
             "pass columns= to name its layout"
         )
     found = list(zip(names, table.T, strict=True))
-    if labels := _find_labels(path):
+    if labels := find_labels(path):
         packed = labels.read_bytes()
         if len(packed) != 4 * len(table):
             raise ValueError(

@@ -12,7 +12,7 @@ import torch
 from ..io import atomic_write
 from ..io._atomic import PathLike
 from . import _version1
-from ._model import Segmenter
+from ._model import Segmenter, check_model
 from ._task import Task
 
 FORMAT_VERSION = 2
@@ -98,4 +98,5 @@ def save_model(path: PathLike, model: Segmenter, *, half: bool = False) -> None:
     Args:
         half: Store the weights in float16, which halves the file and changes very few labels.
     """
+    check_model(model)
     write(path, model, half)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from ..io import PointCloud, write_points
+from ..io import PointCloud, find_files, write_points
 from ..io._atomic import PathLike, refuse_input
 from ..io._cloud import concatenate
 from ..io._files import writable_suffix
@@ -58,6 +58,7 @@ def classify(
     if not isinstance(points, PointCloud):
         raise TypeError(f"points must be an io.PointCloud, got {type(points).__name__}")
     labeller = make_labeller(model, options)
+    labeller.options.check_against([points])
     source = Source(points, labeller.options)
     with tempfile.TemporaryDirectory() as folder:
         results = Passes(labeller, source, Path(folder), reporter(progress))
@@ -94,7 +95,7 @@ def classify_file(
     target: PathLike,
     model: Segmenter | None = None,
     *,
-    neighbours: Sequence[PathLike] = (),
+    neighbours: PathLike | Sequence[PathLike] = (),
     progress: bool | Progress = False,
     **options: Any,
 ) -> None:
@@ -104,13 +105,15 @@ def classify_file(
     folder beside `target`. Rows without coordinates are dropped, with a warning.
 
     Args:
-        neighbours: Adjoining scans of the same survey, which give context at the edges.
+        neighbours: Files or folders with adjoining scans, which give context at the edges.
         model, progress, **options: As in `classify`.
     """
-    target = Path(target)
+    target, neighbours = Path(target), find_files(neighbours)
+    neighbours = [path for path in neighbours if path.resolve() != Path(source).resolve()]
     writable_suffix(target)
     refuse_input(target, [source, *neighbours])
     labeller = make_labeller(model, options)
+    labeller.options.check_against([source, *neighbours])
     scan = Source(source, labeller.options)
     with scratch_folder(target.parent) as folder:
         found = write_labelled(labeller, scan, target, folder, reporter(progress), neighbours)

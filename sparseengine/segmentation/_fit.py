@@ -48,12 +48,12 @@ def differences(task: Task, summary: Summary, outline: Outline) -> Iterator[str]
     """A sentence for each way in which the scan is far from the training data."""
     if not (density := outline.density):
         return
-    if outline.area <= _LEAST_COLUMNS * task.voxel_size**2:
-        yield f"it covers only a few voxels of {task.voxel_size} m; check the units and the model"
     # Scans from the ground, which a fixed voxel suggests, differ more from one to the next.
     leeway = 4 if task.voxel_size == task.max_voxel_size else 1
     least, most = task.densities or (0, np.inf)
-    if not least / _SPARSER / leeway <= density <= most * _DENSER * leeway:
+    if outline.area <= _LEAST_COLUMNS * task.voxel_size**2:
+        yield f"it covers only a few voxels of {task.voxel_size} m; check the units and the model"
+    elif not least / _SPARSER / leeway <= density <= most * _DENSER * leeway:
         yield (
             f"its density, {density:.3g} points per square metre, is far from the "
             f"{least:.3g} to {most:.3g} that the model was trained on; "

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Sequence
 
 import numpy as np
@@ -17,14 +16,13 @@ from ..tiling._scene import Outputs, Tile
 from . import _fit, _ground
 from ._codes import GROUND, UNCLASSIFIED
 from ._features import Patch
-from ._model import Segmenter
-from ._options import IneffectiveOption, Options
+from ._model import Segmenter, check_model
+from ._options import MAX_SIDE, Options
 from ._outline import Outline
 from ._relief import COARSE_REACH
 from ._source import FARTHEST, Source, is_located, spelling, usable
 from ._task import has_numbers, numbers
 
-_MAX_SIDE = 1024  # voxels, of a tile or a halo; features are worked out on rasters of their size
 _KEPT = -1  # in place of a class index
 
 
@@ -42,8 +40,7 @@ def _turned(patch: Patch, turn: int) -> Patch:
 
 class Labeller:
     def __init__(self, model: Segmenter, options: Options) -> None:
-        if not isinstance(model, Segmenter):
-            raise TypeError(f"model must come from load_model or train, got {type(model).__name__}")
+        check_model(model)
         self.model, self.options, self._task = model, options, model.task
         self._frozen = fuse(model)
         self.dimension = canonical_name(
@@ -59,10 +56,7 @@ class Labeller:
                 "list the codes to leave alone with --keep"
             )
         tile_size = options.tile_size or model.tile_size
-        self._tile_size, self._halo = min(tile_size, _MAX_SIDE), min(options.halo, _MAX_SIDE)
-        if max(tile_size, options.halo) > _MAX_SIDE:
-            message = f"--tile-size and --halo have no effect beyond {_MAX_SIDE} voxels"
-            warnings.warn(message, IneffectiveOption, stacklevel=2)
+        self._tile_size, self._halo = min(tile_size, MAX_SIDE), min(options.halo, MAX_SIDE)
         codes = np.array([codes[0] for codes in model.classes.values()])
         self.codes = codes.astype(np.min_scalar_type(codes.max()) if codes.min() >= 0 else "i4")
         self._ground_codes = self._find_ground_codes() if options.height_above_ground else []

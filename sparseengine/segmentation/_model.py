@@ -66,3 +66,8 @@ class Segmenter(nn.Module):
         """Logits [points, classes], from the features of points given in voxels."""
         context = self.unet(field.voxelize(1.0)).at(field).features
         return self.head(self.point_input(field.features).add_(context).relu_())
+
+
+def check_model(model: object) -> None:
+    if not isinstance(model, Segmenter):
+        raise TypeError(f"model must come from load_model or train, got {type(model).__name__}")

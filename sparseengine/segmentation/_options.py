@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import warnings
 from collections.abc import Sequence
 
 from .._arguments import INT32_MAX, integer
@@ -10,6 +11,7 @@ from ._codes import UNCLASSIFIED
 from ._source import Reading
 
 MAX_TURNS = 8
+MAX_SIDE = 1024  # voxels, of a tile or a halo; features are worked out on rasters of their size
 
 
 class IneffectiveOption(UserWarning):
@@ -39,6 +41,11 @@ class Options(Reading):
         integer(self.halo, "halo", 0, INT32_MAX)
         if self.tile_size is not None:
             integer(self.tile_size, "tile_size", 1, 2**62)
+        if max(self.tile_size or 0, self.halo) > MAX_SIDE:
+            message = f"--tile-size and --halo have no effect beyond {MAX_SIDE} voxels"
+            warnings.warn(message, IneffectiveOption, stacklevel=2)
+        if not isinstance(self.keep, list):
+            raise TypeError(f"keep must be a list of codes, got {self.keep!r}")
         for code in self.keep:
             integer(code, "a code to keep", -(2**63), 2**63 - 1)
             if self.only_unclassified and code not in UNCLASSIFIED:

@@ -81,8 +81,14 @@ class Tally:
                     f"the model has no class {unknown[0]!r}; it has {list(model.classes)}"
                 )
             checked = check_classes(classes)
+            if len(checked) < 2:
+                raise ValueError(
+                    "--classes needs two classes or more, since points of unlisted codes do not "
+                    "count: for ground alone, list all other codes under another class"
+                )
             self.classes = {name: checked.get(name, []) for name in model.classes}
         self.counts = np.zeros((len(self.classes),) * 2, np.int64)
+        self.unlisted = 0  # points that were labelled, but whose true code is in no class
 
     def truth(self, chunk: PointCloud) -> np.ndarray:
         return class_indices(numbers(chunk, spelling(chunk, self.label)), self.classes)
@@ -90,6 +96,7 @@ class Tally:
     def add(self, chunk: PointCloud, predicted: np.ndarray) -> None:
         truth = self.truth(chunk)
         scored = (truth >= 0) & (predicted >= 0)
+        self.unlisted += int(np.sum((truth < 0) & (predicted >= 0)))
         pairs = truth[scored].astype(np.int64) * len(self.classes) + predicted[scored]
         self.counts += np.bincount(pairs, minlength=self.counts.size).reshape(self.counts.shape)
 
@@ -136,7 +143,8 @@ def evaluate(
             raise TypeError(f"evaluate writes nothing, so {name} does not apply")
     labeller = make_labeller(model, options)
     tally = Tally(labeller.model, label, classes)
-    for scan in as_scans(scans):
+    labeller.options.check_against(listed := as_scans(scans))
+    for scan in listed:
         source = Source(scan, labeller.options)
         tally.truth(source.sample)
         with scratch_folder(Path(tempfile.gettempdir())) as folder:

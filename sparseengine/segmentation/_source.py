@@ -9,6 +9,7 @@ import os
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -27,6 +28,12 @@ FARTHEST, _HIGHEST = 1e12, 1e8  # beyond these lie only the values that mark mis
 ScanLike = PathLike | PointCloud
 
 
+def _plain(value: Any) -> Any:
+    if isinstance(value, list | tuple | set | frozenset | range):
+        return [_plain(item) for item in value]
+    return value.tolist() if isinstance(value, np.generic | np.ndarray) else value
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Reading:
     """What a file may leave unsaid. `columns` and `decimal` go to the formats that take them."""
@@ -37,9 +44,19 @@ class Reading:
     decimal: str | None = None
 
     def __post_init__(self) -> None:
+        # NumPy's numbers would end up in a checkpoint, which could then not be loaded.
+        for field in dataclasses.fields(self):
+            object.__setattr__(self, field.name, _plain(getattr(self, field.name)))
         for name in ("units", "z_units"):
             if getattr(self, name) is not None:
                 choice(getattr(self, name), name, tuple(_units.UNITS))
+
+    def check_against(self, scans: Sequence[ScanLike]) -> None:
+        paths = [Path(scan) for scan in scans if isinstance(scan, str | os.PathLike)]
+        if self.columns and not any(map(takes_columns, paths)):
+            raise ValueError("--columns has no effect: it is for text tables and bare arrays")
+        if self.decimal and not any(map(takes_decimal, paths)):
+            raise ValueError("--decimal has no effect: it is for text tables")
 
 
 class Source:

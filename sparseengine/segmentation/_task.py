@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import math
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -62,6 +62,8 @@ def class_indices(codes: np.ndarray, classes: Mapping[str, Sequence[int]]) -> np
 
 
 def check_classes(classes: Mapping[str, Sequence[int]]) -> dict[str, list[int]]:
+    if not all(isinstance(codes, Iterable) for codes in classes.values()):
+        raise TypeError(f"classes must give a list of codes for each name, got {classes}")
     checked = {str(name): [operator.index(c) for c in codes] for name, codes in classes.items()}
     codes = [code for members in checked.values() for code in members]
     if not all(checked.values()) or len(set(codes)) < len(codes):

@@ -18,7 +18,7 @@ from ..io._cloud import canonical_name, concatenate
 from ..io._scratch import scratch_folder
 from . import _checkpoint, _version1
 from ._crops import Crops
-from ._model import Segmenter
+from ._model import Segmenter, check_model
 from ._preparation import Preparation, is_aerial
 from ._processes import Processes
 from ._scores import as_scans
@@ -54,10 +54,15 @@ def _take_weights(model: Segmenter, start: Segmenter) -> None:
 def _version_1_task(saved: dict[str, Any], path: Path, options: TrainingOptions) -> Task:
     """The task of a version 1 run that is to go on, with any settings given, for them to clash."""
     task = _checkpoint.build_model(saved, path).task
-    voxel_size = task.voxel_size if options.voxel_size is None else options.voxel_sizes[0]
-    if voxel_size != task.voxel_size or list(options.widths or task.widths) != task.widths:
+    asked = task.inputs if options.attributes is None else map(canonical_name, options.attributes)
+    if (
+        (options.voxel_size is not None and options.voxel_sizes != (task.voxel_size,) * 2)
+        or (options.widths or task.widths) != task.widths
+        or not task.inputs.keys() <= set(asked)
+    ):
         raise ValueError(
-            f"cannot resume: voxel_size was {task.voxel_size}, and widths were {task.widths}"
+            f"cannot resume: voxel_size was {task.voxel_size}, widths were {task.widths}, "
+            f"and attributes were {list(task.inputs)}"
         )
     saved["label"] = canonical_name(task.label)
     return task
@@ -119,11 +124,14 @@ def train(
         if progress:
             print(message, flush=True)
 
-    for name in ("voxel_size", "widths", "attributes") if model is not None else ():
-        if getattr(settings, name) is not None:
-            raise ValueError(f"--{name.replace('_', '-')} cannot change a model that is given")
+    if model is not None:
+        check_model(model)
+        for name in ("voxel_size", "widths", "attributes"):
+            if getattr(settings, name) is not None:
+                raise ValueError(f"--{name.replace('_', '-')} cannot change a model that is given")
     if not (listed := as_scans(scans)):
         raise ValueError("there is no scan to train on")
+    settings.check_against(listed)
     # Also when not resuming: anything else at this path is a mistake, and stays as it is.
     saved = processes.from_first(lambda: _checkpoint.read(path) if path.exists() else None)
     given = model.task if model is not None else None
@@ -131,12 +139,16 @@ def train(
         saved if saved and settings.resume and saved.get("network") == _version1.NETWORK else None
     )
     if version_1:
+        if given and given.network != _version1.NETWORK:
+            raise ValueError(f"cannot resume: the run in {path} did not start from this --model")
         given = _version_1_task(version_1, path, settings)
 
     preparation = Preparation(listed, settings, given)
     with scratch_folder(path.parent) as folder:
         dataset = preparation.store(folder)
         task = preparation.task
+        if len(set(processes.from_all((dataset.checksum, repr(task))))) > 1:
+            raise ValueError("the processes see different training scans; each needs all of them")
         inputs = ", ".join(["coordinates", *task.attributes])
         say(f"Training on {dataset.size:,} points in {len(dataset.scans)} scans, with {inputs}.")
         for note in preparation.notes(dataset):

@@ -93,8 +93,8 @@ class Trainer:
         }
         if not self._is_version_1:
             self._optimizers["muon"] = Muon(filter(is_kernel, model.parameters()), _WEIGHT_DECAY)
-        # The floor keeps a class that only made-up scenes hold from outweighing all others.
-        sizes = class_sizes.clip(min=max(1, class_sizes.max() // 10_000))
+        # The floor keeps a handful of points from outweighing all others.
+        sizes = class_sizes.clip(min=max(1, class_sizes.max() // 100))
         self._class_weights = torch.tensor(sizes ** -float(recipe.balance)).float().to(self._device)
 
     def state(self) -> dict[str, Any]:
@@ -107,7 +107,9 @@ class Trainer:
         now = vars(self.model.task) | vars(self.recipe)
         saved = now | checkpoint | state["recipe"]
         if saved["data_checksum"] != now["data_checksum"]:
-            raise ValueError("cannot resume: the training scans, or their classes, have changed")
+            raise ValueError(
+                "cannot resume: the training scans, or their classes, have changed, or --model has"
+            )
         for name, value in now.items():
             if repr(saved[name]) != repr(value):  # repr, since the order of the classes counts
                 raise ValueError(f"cannot resume: {name} was {saved[name]}, and is now {value}")

@@ -29,8 +29,8 @@ class TrainingOptions(Reading):
     learning_rate: float = 0.005
     seed: int = 0
     terrain: bool | None = None
-    variety: float = 0.3
-    balance: float = 0.6
+    variety: float = 0.5
+    balance: float = 0.8
     made_up: int = 0
     amp: bool = False
     save_every: int = 100

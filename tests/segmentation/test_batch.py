@@ -69,6 +69,14 @@ def test_a_rerun_does_only_what_this_model_has_not_finished(capsys):
     assert not [name for name in results() if "bak" in name]
 
 
+def test_a_rerun_sees_that_the_labels_beside_a_sweep_have_changed(capsys):
+    np.random.default_rng(0).uniform(0, 20, (500, 4)).astype("f4").tofile("a.bin")
+    for code in (40, 50):
+        np.full(500, code, "u4").tofile("a.label")
+        run("classify", "a.bin", "--out", "out")
+        assert labelled(capsys) == ["a.bin.ply"]
+
+
 def test_a_result_that_was_edited_is_kept():
     run("classify", "in/a.laz", "--out", "out")
     io.write_points("out/a.laz", scene(5, 8))

@@ -203,3 +203,17 @@ def test_classify_file_writes_what_classify_gives_and_spares_its_source():
     )
     with pytest.raises(FileExistsError, match="is an input"):
         segmentation.classify_file("a.laz", "a.laz")
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"keep": 2}, "a list of codes"),
+        ({"model": "aerial"}, "must come from load_model"),
+        ({"columns": ["x", "y", "z"]}, "has no effect"),
+        ({"units": "yards"}, "units"),
+    ],
+)
+def test_bad_arguments_name_their_cause(options, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        classify(scene(side=12), **options)

@@ -48,10 +48,19 @@ def test_evaluate_takes_other_codes_and_goes_on_after_a_failure(capsys):
         (scores["iou"]["ground"] + scores["iou"]["building"]) / 2
     )
     assert scores["points"] == np.isin(cloud["classification"], [2, 6]).sum()
+    with pytest.raises(SystemExit, match="two classes or more"):
+        run("evaluate", "a.ply", "--label", "truth", "--classes", "ground=20")
     with pytest.raises(SystemExit, match="nothing to score"):
         run("evaluate", "a.ply", "--label", "truth")
     with pytest.raises(SystemExit, match="the model has no class 'water'"):
         run("evaluate", "a.ply", "--classes", "water=9")
+
+
+def test_evaluate_says_when_the_truth_is_a_model_s_work(capsys):
+    io.write_points("a.laz", scene(side=12))
+    run("classify", "a.laz", "--out", "out")
+    run("evaluate", ".")
+    assert "out/a.laz, were labelled by a model" in capsys.readouterr().err
 
 
 def test_info_describes_scans_and_models(capsys):

@@ -105,15 +105,15 @@ def test_a_run_that_fails_at_once_keeps_the_earlier_model_and_can_be_resumed():
 
 
 def test_what_training_leaves_out_is_said_and_its_own_results_are_not_learnt_from(capsys):
-    command = "--val", "val", "--out", "train/run", "--classes", "a=2", "b=6", "ghost=9"
+    command = "--val", "val", "--out", "train", "--classes", "a=2", "b=6", "ghost=9"
     train(*command, "--steps", 1, *SMALL)
-    Path("train/run/labelled/b.laz").write_bytes(b"edited")
+    Path("train/labelled/b.laz").write_bytes(b"edited")
     train(*command, "--steps", 1, *SMALL)
     said = capsys.readouterr().out
     assert (
         said.count("in 1 scans") == 2 and "Codes in no class: 1, 5." in said and "'ghost'" in said
     )
-    assert Path("train/run/labelled/b.laz.1.bak").read_bytes() == b"edited"
+    assert Path("train/labelled/b.laz.1.bak").read_bytes() == b"edited"
 
 
 def test_a_saved_model_is_small_and_labels_alike():
@@ -175,6 +175,16 @@ def test_a_run_begun_in_format_version_1_resumes(capsys):
     shutil.copy(UNFINISHED_VERSION_1, "old.pt")
     with pytest.raises(SystemExit, match="training scans, or their classes, have changed"):
         train("--checkpoint", "old.pt", "--resume")
+    for clash in ("--model aerial", "--attributes red", "--voxel-size 0.5 3"):
+        with pytest.raises(SystemExit, match="cannot resume"):
+            train(
+                "--train",
+                LABELLED_BY_VERSION_1,
+                "--checkpoint",
+                "old.pt",
+                "--resume",
+                *clash.split(),
+            )
     for step in (2, 4):
         run("train", "--train", LABELLED_BY_VERSION_1, "--checkpoint", "old.pt", "--resume")
         assert f"Resuming at step {step}." in capsys.readouterr().out
@@ -208,6 +218,17 @@ def test_two_processes_train_and_score_under_torchrun():
     assert str(segmentation.evaluate("val", segmentation.load_model(CHECKPOINT))) in done.stdout
 
 
+def test_the_demo_runs_under_torchrun():
+    done = torchrun("train", "--steps", 2, *SMALL)
+    assert not done.returncode and done.stdout.count("mIoU") == 1
+
+
+def test_numpy_values_as_options_give_a_checkpoint_that_loads():
+    options = {"steps": np.int64(1), "learning_rate": np.float64(0.01), "widths": np.full(3, 8)}
+    segmentation.train("train", "a.pt", terrain=np.True_, **options)
+    assert segmentation.load_model("a.pt").task.widths == [8, 8, 8]
+
+
 def test_an_earlier_checkpoint_is_kept_and_resumes_only_its_own_run():
     command = ["--steps", 1, *SMALL]
     train(*command)
@@ -225,6 +246,7 @@ def test_an_earlier_checkpoint_is_kept_and_resumes_only_its_own_run():
     [
         ("--val val", "--val needs --train"),
         ("--train train --halo 8", "--halo has no effect without --val"),
+        ("--train train --val val --tile-size 2000", "no effect beyond"),
         ("--train train --show", "--show has no effect without --val"),
         ("--train train --out a --checkpoint b.pt", "--out has no effect"),
         ("--train train --model aerial --widths 8 8 8", "--widths cannot change a model"),
