@@ -13,29 +13,20 @@ from typing import Any
 
 from sparseengine import segmentation
 
-FIRST_STAGE: dict[str, Any] = {
+RECIPE: dict[str, Any] = {
     "classes": {"other": [1], "ground": [2], "vegetation": [5, 4, 3], "building": [6]},
     "attributes": ["return_number", "number_of_returns"],  # intensity differs by scanner
     "voxel_size": (0.5, 3.0),
     "widths": [32, 32, 48, 64, 96, 64, 48, 32, 32],
     "made_up": 1500,
+    "terrain": True,
     "variety": 1.0,
     "balance": 0.25,
     "steps": 13_600,
     "crop_size": 42,
     "batch_size": 5,
     "learning_rate": 0.007,
-}
-# Wider crops for context, and more weight on what is not ground, which sharpens the ground's edge.
-SECOND_STAGE: dict[str, Any] = {
-    "made_up": 600,
-    "variety": 1.0,
-    "balance": 0.55,
-    "steps": 2200,
-    "crop_size": 54,
-    "batch_size": 4,
-    "learning_rate": 0.0012,
-    "seed": 1,
+    "seed": 0,
 }
 
 
@@ -44,13 +35,8 @@ def main() -> None:
     parser.add_argument("scans", nargs="+", type=Path, help="labelled files or folders")
     parser.add_argument("--out", type=Path, default=Path("runs/aerial"), help="(%(default)s)")
     options = parser.parse_args()
-    model, target = None, options.out / "aerial.pt"
-    for number, stage in enumerate((FIRST_STAGE, SECOND_STAGE), 1):
-        checkpoint = options.out / f"stage{number}.pt"
-        model = segmentation.train(
-            options.scans, checkpoint, model, resume=True, progress=True, **stage
-        )
-    assert model is not None
+    checkpoint, target = options.out / "checkpoint.pt", options.out / "aerial.pt"
+    model = segmentation.train(options.scans, checkpoint, resume=True, progress=True, **RECIPE)
     segmentation.save_model(target, model, half=True)
     print(f"Model: {target}; to ship it, copy it to sparseengine/segmentation/")
 
