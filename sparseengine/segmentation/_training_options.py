@@ -23,7 +23,7 @@ class TrainingOptions(Reading):
     attributes: Sequence[str] | None = None
     voxel_size: float | Sequence[float] | None = None
     widths: Sequence[int] | None = None
-    steps: int = 1200
+    steps: int = 900
     crop_size: int = 28
     batch_size: int = 6
     learning_rate: float = 0.005
