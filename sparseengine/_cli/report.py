@@ -41,5 +41,4 @@ def _report() -> dict[str, str]:
 
 
 def run() -> None:
-    for name, value in _report().items():
-        print(f"{name:<18}{value}")
+    print("\n".join(f"{name:<18}{value}" for name, value in _report().items()))
