@@ -5,18 +5,15 @@ from __future__ import annotations
 import contextlib
 import heapq
 import sys
-import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from ..segmentation import _fit
 from ..segmentation._classify import warn_of_dropped
 from ..segmentation._labeller import Labeller
 from ..segmentation._passes import Findings
 from ..segmentation._processes import Processes
-from ..segmentation._source import Source
 from ..tiling._progress import Progress
 from .console import BatchBar, say_aside
 
@@ -52,13 +49,11 @@ class Batch:
         return [path for path in paths if path in own]
 
     def _find_boxes(self, paths: Sequence[Path]) -> dict[Path, np.ndarray]:
-        boxes, options = {}, self.labeller.options
+        boxes = {}
         for path in paths:
             # What is wrong with a file is said when it has its turn.
-            with contextlib.suppress(Exception), warnings.catch_warnings():
-                warnings.simplefilter("ignore")
-                source = Source(path, options)
-                scale, _ = _fit.scale_for(self.labeller.model.task, source, options)
+            with contextlib.suppress(Exception):
+                source, scale = self.labeller.open_neighbour(path)
                 boxes[path] = (source.bounds() * scale)[:, :2]
         return boxes
 

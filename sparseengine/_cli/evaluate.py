@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import argparse
 import json
-import tempfile
 from pathlib import Path
 
-from ..io._scratch import scratch_folder
 from ..segmentation import Scores
 from ..segmentation._labeller import Labeller
 from ..segmentation._options import Options
-from ..segmentation._passes import Findings, Passes
+from ..segmentation._passes import Findings
 from ..segmentation._scores import Tally
 from ..segmentation._source import Source
 from ..tiling._progress import Progress
@@ -66,14 +64,10 @@ def run(options: argparse.Namespace) -> None:
     def score(path: Path, progress: Progress) -> Findings:
         source = Source(path, labeller.options)
         tally = Tally(model, options.label, options.classes)  # a file that fails must not count
-        tally.truth(source.sample)
-        with scratch_folder(Path(tempfile.gettempdir())) as folder:
-            passes = Passes(labeller, source, folder, progress, batch.neighbours(path))
-            for chunk, _, predicted in passes:
-                tally.add(chunk, predicted)
+        found = tally.add_scan(labeller, source, progress, batch.neighbours(path))
         total.counts += tally.counts
         total.unlisted += tally.unlisted
-        return passes.found
+        return found
 
     with launched() as processes:
         paths = processes.from_first(lambda: inputs.find_labelled(options.paths))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Sequence
 
 import numpy as np
@@ -20,7 +21,7 @@ from ._model import Segmenter, check_model
 from ._options import MAX_SIDE, Options
 from ._outline import Outline
 from ._relief import COARSE_REACH
-from ._source import FARTHEST, Source, is_located, spelling, usable
+from ._source import FARTHEST, ScanLike, Source, is_located, spelling, usable
 from ._task import has_numbers, numbers
 
 _KEPT = -1  # in place of a class index
@@ -95,6 +96,13 @@ class Labeller:
             old = numbers(source.sample, spelling(source.sample, self._task.label))
             if cast_exactly(np.array(self.options.keep), old.dtype) is None:
                 raise ValueError(f"--keep has a code that {old.dtype} labels cannot hold")
+
+    def open_neighbour(self, scan: ScanLike) -> tuple[Source, np.ndarray]:
+        """The scan and its scale, without the warnings that come when it has its own turn."""
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            source = Source(scan, self.options)
+            return source, _fit.scale_for(self._task, source, self.options)[0]
 
     def grid(self, voxel_size: float) -> TileGrid:
         return TileGrid(voxel_size, self.model.unet.coarsest_stride, self._halo, self._tile_size)

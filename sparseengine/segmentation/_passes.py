@@ -73,10 +73,7 @@ class Passes:
     ) -> None:
         """`box` [2, 2] is the area that the scan's own points and their halos cover."""
         labeller = self._labeller
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # they come when it has its own turn
-            source = Source(neighbour, labeller.options)
-            scale, _ = _fit.scale_for(self._task, source, labeller.options)
+        source, scale = labeller.open_neighbour(neighbour)
         for chunk in source.chunks():
             xy = chunk.xyz[:, :2] * scale[:2]
             beyond = np.maximum(box[0] - xy, xy - box[1]).max(1)

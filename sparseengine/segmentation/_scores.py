@@ -15,8 +15,9 @@ from ..io._atomic import PathLike
 from ..io._scratch import scratch_folder
 from ..tiling._progress import Progress, reporter
 from ._classify import make_labeller, warn_of_dropped
+from ._labeller import Labeller
 from ._model import Segmenter
-from ._passes import Passes
+from ._passes import Findings, Passes
 from ._source import ScanLike, Source, spelling
 from ._task import check_classes, class_indices, numbers
 
@@ -100,6 +101,20 @@ class Tally:
         pairs = truth[scored].astype(np.int64) * len(self.classes) + predicted[scored]
         self.counts += np.bincount(pairs, minlength=self.counts.size).reshape(self.counts.shape)
 
+    def add_scan(
+        self,
+        labeller: Labeller,
+        source: Source,
+        progress: Progress,
+        neighbours: Sequence[ScanLike] = (),
+    ) -> Findings:
+        self.truth(source.sample)  # a scan without it is refused before the work
+        with scratch_folder(Path(tempfile.gettempdir())) as folder:
+            passes = Passes(labeller, source, folder, progress, neighbours)
+            for chunk, _, predicted in passes:
+                self.add(chunk, predicted)
+        return passes.found
+
     def scores(self) -> Scores:
         if not self.counts.any():
             raise ValueError(
@@ -146,10 +161,5 @@ def evaluate(
     labeller.options.check_against(listed := as_scans(scans))
     for scan in listed:
         source = Source(scan, labeller.options)
-        tally.truth(source.sample)
-        with scratch_folder(Path(tempfile.gettempdir())) as folder:
-            passes = Passes(labeller, source, folder, reporter(progress))
-            for chunk, _, predicted in passes:
-                tally.add(chunk, predicted)
-        warn_of_dropped(source.name, passes.found.dropped)
+        warn_of_dropped(source.name, tally.add_scan(labeller, source, reporter(progress)).dropped)
     return tally.scores()
