@@ -4,6 +4,8 @@ from typing import Any
 
 from torch import Tensor, dtype
 
+_Bounds = tuple[Sequence[int], Sequence[int]] | None
+
 # runtime
 def connect(
     allocate: Callable[[int, dtype, int], Tensor], current_stream: Callable[[int], int] | None, /
@@ -22,17 +24,23 @@ class Key:
     def coordinates(self) -> Tensor: ...
     def order(self) -> Tensor | None: ...
     def box(self) -> tuple[list[int], list[int]]: ...
+    def stride(self) -> list[int]: ...
+    def bounds(self) -> tuple[list[int], list[int]] | None: ...
     def parent(self) -> Key | None: ...
     def floor(self, stride: Sequence[int], /) -> Key: ...
-    def expand(
+    def expand(self, offsets: bytes, stride: Sequence[int], bounds: _Bounds, /) -> Key: ...
+    def select(self, mask: Tensor, bounds: _Bounds, /) -> tuple[Key, Tensor, Tensor]: ...
+    def locate(self, coordinates: Tensor, /) -> Tensor: ...
+    def output_sites(
         self,
         offsets: bytes,
         stride: Sequence[int],
-        bounds: tuple[Sequence[int], Sequence[int]] | None,
+        slack: Sequence[int],
+        rule: str,
+        transposed: bool,
         /,
     ) -> Key: ...
-    def select(self, mask: Tensor, /) -> tuple[Key, Tensor, Tensor]: ...
-    def locate(self, coordinates: Tensor, /) -> Tensor: ...
+    def layer_map(self, coarse: Key, offsets: bytes, /) -> KernelMap: ...
 
 class KernelMap:
     def attach(self, value: Any, /) -> Any: ...
@@ -42,7 +50,13 @@ class KernelMap:
 
 class Manager:
     def insert(
-        self, coordinates: Tensor, stride: Sequence[int], sort: bool, relative: Key | None, /
+        self,
+        coordinates: Tensor,
+        stride: Sequence[int],
+        bounds: _Bounds,
+        sort: bool,
+        relative: Key | None,
+        /,
     ) -> tuple[Key, Tensor | None, Tensor | None]: ...
     def kernel_map(self, input: Key, output: Key, offsets: bytes, /) -> KernelMap: ...
     def set_count(self) -> int: ...
@@ -62,6 +76,8 @@ def gather_gemm(
     input_order: Tensor | None,
     output_order: Tensor | None,
     bias: Tensor | None,
+    norm: Tensor | None,
+    eps: float,
     residual: Tensor | None,
     negative_slope: float | None,
     out: Tensor,

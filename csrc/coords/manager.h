@@ -7,15 +7,18 @@
 //     so feeding outputs back in grows no chain.
 //   - A map is dropped when either of its sets is.
 //
-// The interpreter lock guards all of this; only the algorithms run without it. Two threads may
-// then build the same thing, and the first to finish wins.
+// Any thread may call anything here. One lock guards the caches of all managers, since their sets
+// refer to each other. It is never held while a set is built or freed, so two threads may build the
+// same set, and the first to finish wins.
 #pragma once
 
+#include <atomic>
 #include <map>
 #include <optional>
 #include <string>
 #include <tuple>
 
+#include "coords/grid.h"
 #include "coords/neighbours.h"
 
 namespace se {
@@ -23,11 +26,10 @@ namespace se {
 class Manager;
 struct CoordinateSet;
 using SetPointer = std::shared_ptr<CoordinateSet>;
-using Stride = std::vector<int64_t>;                                   // One per axis.
-using Bounds = std::pair<std::vector<int64_t>, std::vector<int64_t>>;  // Lower, upper (excluded).
 
 struct CoordinateSet {
-  CoordinateSet(std::shared_ptr<Manager> manager, int device, Sites sites, Stride stride);
+  CoordinateSet(std::shared_ptr<Manager> manager, int device, Sites sites, Stride stride,
+                std::optional<Bounds> bounds);
   CoordinateSet(const CoordinateSet&) = delete;
   ~CoordinateSet();
 
@@ -35,7 +37,8 @@ struct CoordinateSet {
   const int device;
   const Sites sites;
   const Stride stride;
-  std::shared_ptr<void> attachment;  // What Python knows about the set.
+  const std::optional<Bounds> bounds;
+  std::shared_ptr<void> attachment;  // For the front end, which also guards it.
 
   CoordinateSet* owner = nullptr;
   SetPointer ancestor;                                            // Only where there is no owner.
@@ -54,14 +57,16 @@ class Key {
   // The nearest ancestor with a finer stride.
   std::optional<Key> parent() const;
   Key floor(const Stride& stride) const;
-  Key expand(const std::string& offsets, const Stride& stride,
+  Key expand(const Offsets& offsets, const Stride& stride,
              const std::optional<Bounds>& bounds) const;
-  std::tuple<Key, Buffer<int32_t>, Buffer<int32_t>> select(const Tensor& mask) const;
+  std::tuple<Key, Buffer<int32_t>, Buffer<int32_t>> select(
+      const Tensor& mask, const std::optional<Bounds>& bounds) const;
   Buffer<int32_t> locate(const Tensor& queries) const;
 
  private:
   template <class Build>
-  Key derive(const std::string& recipe, const Stride& stride, const Build& build) const;
+  Key derive(const std::string& recipe, const Stride& stride, const std::optional<Bounds>& bounds,
+             const Build& build) const;
 
   SetPointer set_;
 };
@@ -72,7 +77,7 @@ struct KernelMap {
   Sites input, output;
   Offsets offsets;
   bool symmetric;  // One set on both sides, and the offsets read backwards are their negatives.
-  std::shared_ptr<void> attachment;  // The views built so far.
+  std::shared_ptr<void> attachment;  // For the front end, which also guards it.
 
   std::tuple<Buffer<int32_t>, Buffer<int32_t>, Buffer<int64_t>> pairs() const;
   Buffer<int32_t> table(bool reverse) const;
@@ -83,22 +88,23 @@ class Manager : public std::enable_shared_from_this<Manager> {
   // The key, then Insertion's `first` and `inverse`. The new set's parent is the nearest finer
   // set among `relative` and its ancestors.
   std::tuple<Key, Buffer<int32_t>, Buffer<int32_t>> insert(const Tensor& rows, const Stride& stride,
+                                                           const std::optional<Bounds>& bounds,
                                                            bool sort,
                                                            const std::optional<Key>& relative);
-  // `offsets` holds the bytes of an Offsets array.
+  // The cached map in which each output site reads the input at site + offset.
   std::shared_ptr<KernelMap> kernel_map(const Key& input, const Key& output,
-                                        const std::string& offsets);
+                                        const Offsets& offsets);
 
   int64_t set_count() const { return set_count_; }
-  int64_t map_count() const { return maps_.size(); }
+  int64_t map_count() const;
 
  private:
   friend struct CoordinateSet;
   void watch(CoordinateSet& set);
   void forget(const CoordinateSet* set);
 
-  int64_t set_count_ = 0;
-  std::map<std::tuple<const CoordinateSet*, const CoordinateSet*, std::string>,
+  std::atomic<int64_t> set_count_{0};
+  std::map<std::tuple<const CoordinateSet*, const CoordinateSet*, Offsets>,
            std::shared_ptr<KernelMap>>
       maps_;
 };

@@ -1,4 +1,6 @@
 // Cuts a convolution into blocks of output rows, each with one writer, and packs its weights.
+#include <cmath>
+
 #include "kernels/cpu/gemm.h"
 #include "kernels/cpu/layout.h"
 
@@ -65,18 +67,38 @@ void convolve(Executor& ex, const simd::Kernels<T>& kernels, simd::Convolution<T
   });
 }
 
+// [3, channels]: the centre, the scale and the shift of a batch norm.
+template <class T>
+std::vector<T> norm_coefficients(const Tensor& norm, double eps, int64_t channels) {
+  if (!norm) return {};
+  const double* mean = norm.data<double>("norm", {4, channels});
+  const double *variance = mean + channels, *weight = variance + channels,
+               *bias = weight + channels;
+  std::vector<T> coefficients(3 * channels);
+  for (int64_t c = 0; c < channels; ++c) {
+    const double scale = 1 / std::sqrt(variance[c] + eps) * weight[c];
+    coefficients[c] = T(mean[c]);
+    const double lost = mean[c] - coefficients[c];
+    coefficients[channels + c] = T(scale);
+    coefficients[2 * channels + c] = T(lost == 0 ? bias[c] : bias[c] - lost * scale);
+  }
+  return coefficients;
+}
+
 }  // namespace
 
 void gather_gemm(Executor& ex, const Tensor& features, const Tensor& weight, const WeightAxes& axes,
                  const Tensor& inputs, const Tensor& outputs, const Tensor& starts,
                  const Tensor& input_order, const Tensor& output_order, const Tensor& bias,
-                 const Tensor& residual, std::optional<double> negative_slope, const Tensor& out) {
+                 const Tensor& norm, double eps, const Tensor& residual,
+                 std::optional<double> negative_slope, const Tensor& out) {
   dispatch_real(features.dtype, [&](auto tag) {
     using T = decltype(tag);
     const WeightLayout layout(weight, axes);
     const int64_t depth = layout.input.size, width = layout.output.size;
     const int64_t groups = layout.group.size, rows = out.size(0);
     const simd::Kernels<T>& kernels = simd_kernels<T>();
+    const std::vector<T> coefficients = norm_coefficients<T>(norm, eps, groups * width);
     const simd::Convolution<T> job{pair_lists(inputs, outputs, starts, input_order, output_order,
                                               layout.offset.size, features.size(0), rows),
                                    channel_layout(kernels, groups, depth, width),
@@ -84,6 +106,7 @@ void gather_gemm(Executor& ex, const Tensor& features, const Tensor& weight, con
                                    weight.data<T>("weight", {kAny, kAny, kAny, kAny}),
                                    false,
                                    bias.data_or_null<T>("bias", {groups * width}),
+                                   norm ? coefficients.data() : nullptr,
                                    residual.data_or_null<T>("residual", {rows, groups * width}),
                                    negative_slope.has_value(),
                                    T(negative_slope.value_or(0)),

@@ -76,6 +76,14 @@ SE_INLINE int64_t sum_column(const Channels& channels, int64_t index) {
          kLanes<T>;
 }
 
+// Keeps a product from being joined with the next sum, so that it rounds as in the norm's own
+// kernel.
+template <class T>
+SE_INLINE Vector<T> unfused(Vector<T> product) {
+  const volatile Vector<T> rounded = product;
+  return rounded;
+}
+
 // Applies the epilogue, writes the rows out, and leaves the sums at zero for the next block.
 template <class T>
 bool finish_rows(const Convolution<T>& job, const ConvolutionBlock<T>& block) {
@@ -83,7 +91,7 @@ bool finish_rows(const Convolution<T>& job, const ConvolutionBlock<T>& block) {
   const int64_t padded = channels.vectors * kLanes<T>, stride = channels.groups * channels.width;
   const int64_t begin = sum_column<T>(channels, block.first_panel);
   const int64_t end = sum_column<T>(channels, block.end_panel);
-  const T *bias = job.bias, *residual = job.residual;
+  const T *bias = job.bias, *norm = job.norm, *residual = job.residual;
   const bool activate = job.activate;
   const T slope = job.negative_slope;
   const Vector<T> zero = {};
@@ -105,6 +113,12 @@ bool finish_rows(const Convolution<T>& job, const ConvolutionBlock<T>& block) {
         Vector<T> value = load(sums + c);
         store(sums + c, zero);
         if (bias) value += load_some(bias + group * channels.width + c, stop - c);
+        if (norm) {
+          const T* centres = norm + group * channels.width + c;
+          value = unfused<T>((value - load_some(centres, stop - c)) *
+                             load_some(centres + stride, stop - c));
+          value += load_some(centres + 2 * stride, stop - c);
+        }
         if (residual) value += load_some(residual + at + c, stop - c);
         if (activate) value = value < zero ? (slope == 0 ? zero : value * slope) : value;
         store_some(out + c, value, stop - c);

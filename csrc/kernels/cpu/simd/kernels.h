@@ -34,7 +34,7 @@ struct Convolution {
   const T* features;
   const T* weights;  // Packed as [volume, groups, panels, depth, panel width], or as given.
   bool packed;
-  const T *bias, *residual;  // May be null.
+  const T *bias, *norm, *residual;  // May be null. `norm` is the centres, scales and shifts.
   bool activate;
   T negative_slope;
   T* out;

@@ -1,1 +1,0 @@
-"""What `torch.compile` and `torch.export` see: registered operators on plain tensors."""
