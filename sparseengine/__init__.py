@@ -4,7 +4,6 @@ import importlib as _importlib
 import types as _types
 import typing as _typing
 
-from . import _containers as _containers
 from . import amp, functional, nn
 from ._version import __version__
 from .batching import collate

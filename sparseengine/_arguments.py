@@ -119,6 +119,62 @@ def check_floating(features: torch.Tensor, operation: str) -> None:
         raise TypeError(f"{operation} needs floating-point features, got {features.dtype}")
 
 
+def check_features(features: torch.Tensor, operation: str) -> torch.Size:
+    """The shape of floating-point [rows, channels]."""
+    shape = features.shape
+    if len(shape) != 2 or features.dtype not in FEATURE_DTYPES:
+        check_floating(features, operation)
+        raise ValueError(f"{operation} needs [rows, channels], got {describe(features)}")
+    return shape
+
+
+def check_like(tensor: torch.Tensor, name: str, features: torch.Tensor) -> None:
+    """On the device of the features, and of their dtype."""
+    if not (tensor.is_cpu and features.is_cpu):
+        check_device(tensor, name, features.device, "the features are")
+    if tensor.dtype != features.dtype:
+        raise TypeError(
+            f"the features are {features.dtype} but the {name} is {tensor.dtype}; convert one, "
+            "or use torch.autocast"
+        )
+
+
+def check_tensor(
+    tensor: torch.Tensor | None,
+    name: str,
+    shape: Sequence[int | None],
+    like: torch.Tensor,
+    dtype: torch.dtype | None = None,
+) -> None:
+    """On the device of `like`, and by default of its dtype. A size of None is any size."""
+    if tensor is None:
+        return
+    check_device(tensor, name, like.device, "the other arguments are")
+    sizes = tensor.shape
+    if (
+        tensor.dtype != (dtype or like.dtype)
+        or len(sizes) != len(shape)
+        or any([want is not None and want != size for want, size in zip(shape, sizes, strict=True)])
+    ):
+        wanted = ", ".join("any" if size is None else str(size) for size in shape)
+        raise ValueError(f"{name} must be {dtype or like.dtype} [{wanted}], got {describe(tensor)}")
+
+
+def check_range(indices: torch.Tensor, name: str, low: int, end: int) -> None:
+    if indices.numel():
+        least, most = torch.stack(indices.aminmax()).tolist()
+        if least < low or most >= end:
+            raise ValueError(
+                f"{name} must be from {low} to {end - 1}, got {least if least < low else most}"
+            )
+
+
+def check_same_channels(first: torch.Tensor, second: torch.Tensor, single_ok: bool = False) -> None:
+    a, b = first.shape[1], second.shape[1]
+    if a != b and not (single_ok and 1 in (a, b)):
+        raise ValueError(f"cannot combine features of {a} channels with features of {b} channels")
+
+
 def matrix(value: object, name: str) -> torch.Tensor:
     tensor = as_tensor(value, name)
     if tensor.ndim != 2:

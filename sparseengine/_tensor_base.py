@@ -4,21 +4,18 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import torch
 
-from ._traced.breaks import Placed
-from .functional._union import check_same_channels
+from ._arguments import check_same_channels
+from ._torch.tracing import HasCoordinates
 
-_Self = TypeVar("_Self", bound="FeatureRows")
+_Self = TypeVar("_Self", bound="TensorBase")
 _Operation = Callable[[Any, Any], torch.Tensor]
 
 
-# DistributedDataParallel looks for a model's outputs only in containers and dataclasses.
-@dataclass(init=False, repr=False, eq=False, match_args=False)
-class FeatureRows(Placed):
+class TensorBase(HasCoordinates):
     __slots__ = ("__weakref__", "_features")
     __array_ufunc__ = None  # Makes numpy scalars use the reflected operators below.
 
@@ -28,6 +25,20 @@ class FeatureRows(Placed):
     def features(self) -> torch.Tensor:
         """[rows, channels]"""
         return self._features
+
+    @property
+    def shape(self) -> torch.Size:
+        """That of the features: [rows, channels]."""
+        return self._features.shape
+
+    @property
+    def dim(self) -> NoReturn:
+        """Absent. torch's batch norms ask for it first, so the error says what to use instead."""
+        raise AttributeError(
+            f"a {type(self).__name__} has no dim(), and torch's own layers do not take one; pass "
+            "its features, or use the layers of sparseengine.nn, such as SyncBatchNorm and its "
+            "convert_sync_batchnorm"
+        )
 
     @property
     def dtype(self) -> torch.dtype:
@@ -56,11 +67,25 @@ class FeatureRows(Placed):
         """As `torch.Tensor.to`. A dtype applies to the features alone."""
         return self._moved(self._features.to(*args, **kwargs))
 
+    def cpu(self: _Self) -> _Self:
+        """The features and the coordinates on the CPU."""
+        return self._moved(self._features.cpu())
+
+    def cuda(
+        self: _Self, device: torch.device | str | int | None = None, non_blocking: bool = False
+    ) -> _Self:
+        """The features and the coordinates on a GPU; the arguments are those of `Tensor.cuda`."""
+        return self._moved(self._features.cuda(device, non_blocking))
+
+    def pin_memory(self: _Self) -> _Self:
+        """With the features in page-locked memory. `DataLoader(pin_memory=True)` calls this."""
+        return self.with_features(self._features.pin_memory())
+
     def detach(self: _Self) -> _Self:
         return self.with_features(self._features.detach())
 
     def _combine(self: _Self, other: object, operation: _Operation) -> _Self:
-        if isinstance(other, FeatureRows):
+        if isinstance(other, TensorBase):
             rows, values = self._paired(other)
             check_same_channels(rows.features, values, single_ok=True)
             return rows.with_features(operation(rows.features, values))

@@ -7,7 +7,8 @@ from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
 import torch
-from torch.utils._pytree import tree_leaves, tree_map
+
+from ._torch.pytrees import tree_leaves, tree_map
 
 __all__ = ["float_function"]
 

@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from ._arguments import as_tensor
-from ._frame import Frame, check_same_grid, hull
-from ._traced.breaks import untraced
+from ._arguments import as_tensor, check_same_channels
+from ._coords.grid import Grid, check_same_grid, hull
+from ._coords.live import insert
+from ._torch.tracing import untraced
 from .field import TensorField
-from .functional._union import check_same_channels
+from .key import key_of
 from .manager import CoordinateManager
 from .tensor import SparseTensor
 
@@ -36,12 +37,12 @@ def _first_items(samples: Sequence[Any]) -> list[int]:
 
 def _join_tensors(samples: Sequence[SparseTensor]) -> SparseTensor:
     features, starts = _joined_features(samples), _first_items(samples)
-    frames = [x.key._frame for x in samples]
-    for frame in frames:
-        check_same_grid(Frame(frames[0].stride, 0), frame)
-    sizes, origins = {frame.voxel_size for frame in frames}, {frame.origin for frame in frames}
+    grids = [x._sites.live().grid for x in samples]
+    for grid in grids:
+        check_same_grid(Grid(grids[0].stride, 0), grid)
+    sizes, origins = {grid.voxel_size for grid in grids}, {grid.origin for grid in grids}
     rows = [
-        x.key._coordinates + x.key._coordinates.new_tensor([start] + [0] * x.ndim)
+        x._sites.coordinates() + x._sites.coordinates().new_tensor([start] + [0] * x.ndim)
         for x, start in zip(samples, starts, strict=False)
     ]
     placed = len(sizes) == len(origins) == 1
@@ -51,13 +52,13 @@ def _join_tensors(samples: Sequence[SparseTensor]) -> SparseTensor:
             "centers() will count in voxels; shift or scale each sample's points instead",
             stacklevel=2,
         )
-    frame = Frame(
-        frames[0].stride,
+    grid = Grid(
+        grids[0].stride,
         starts[-1],
-        hull(frames),
+        hull(grids),
         *((sizes.pop(), origins.pop()) if placed else ()),
     )
-    return SparseTensor(features, CoordinateManager()._insert(torch.cat(rows), frame)[0])
+    return SparseTensor(features, key_of(insert(CoordinateManager(), torch.cat(rows), grid).sites))
 
 
 def _join_rows(samples: Sequence[torch.Tensor]) -> torch.Tensor:

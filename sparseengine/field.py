@@ -22,11 +22,15 @@ from ._arguments import (
     integer,
     row_features,
 )
-from ._backends.maps import RowMap, cached
-from ._frame import BoundsLike
-from ._rows import FeatureRows
+from ._coords.grid import BoundsLike
+from ._coords.row_map import RowMap
+from ._coords.views import cached
 from ._stored import load_state, save_state
-from ._traced.breaks import untraced
+from ._tensor_base import TensorBase
+from ._torch.fields import features_field
+from ._torch.private import write_count
+from ._torch.pytrees import register_features
+from ._torch.tracing import untraced
 from .functional._union import features_on
 from .key import CoordinateKey
 from .manager import CoordinateManager
@@ -81,7 +85,8 @@ def _checked_batch(
     return batch.to(torch.int32, copy=True).contiguous(), last + 1 if batch_size is None else size
 
 
-class TensorField(FeatureRows):
+@features_field("_features", "_batch", "_batch_size", "_points", "_views")
+class TensorField(TensorBase):
     """Features [N, C] on points [N, D], with an optional integer batch index [N] for each.
 
     Keep georeferenced points in float64: the features may still be float32.
@@ -147,7 +152,7 @@ class TensorField(FeatureRows):
             self, voxel_size, reduce, origin=origin, bounds=bounds, stride=stride, manager=manager
         )
 
-    _sparse = staticmethod(SparseTensor._on)
+    _voxel_tensor = staticmethod(SparseTensor._on)
 
     def _items(self) -> RowMap:
         return cached(
@@ -159,8 +164,8 @@ class TensorField(FeatureRows):
         if self._points.is_inference():  # Such a tensor does not count its changes.
             return {}
         by_key = self._views.setdefault("voxels", weakref.WeakKeyDictionary())
-        if by_key.get(key, {}).get("version") != self._points._version:
-            by_key[key] = {"version": self._points._version}
+        if by_key.get(key, {}).get("version") != write_count(self._points):
+            by_key[key] = {"version": write_count(self._points)}
         return by_key[key]
 
     def _same_points(self, other: TensorField) -> bool:
@@ -201,3 +206,18 @@ class TensorField(FeatureRows):
             state, "TensorField", "features", "points", "batch", "batch_size"
         )
         TensorField.__init__(self, *tensors, batch_size=batch_size)
+
+
+batch_items = TensorField._items
+same_points = TensorField._same_points
+
+
+def _rebuilt(features: Any, original: TensorField) -> TensorField:
+    if isinstance(features, torch.Tensor):
+        return original.to(features.device).with_features(features)
+    result = original.detach()
+    result._features = features
+    return result
+
+
+register_features(TensorField, lambda x: x, _rebuilt)

@@ -8,9 +8,10 @@ import torch
 from torch.compiler import is_compiling
 
 from ._arguments import as_tensor
-from ._backends.maps import OffsetMap, RowMap
+from ._coords.offset_map import AnyOffsetMap, OffsetMap, checked
+from ._coords.pairs import NAMES, Pairs
 from ._stored import load_state, save_state
-from ._traced.pairs import NAMES, Pairs, offset_map_of, pairs_of
+from ._torch.pytrees import register_tensors
 
 __all__ = ["KernelMap"]
 
@@ -25,21 +26,15 @@ class KernelMap:
 
     __slots__ = ("_map", "_pairs")
 
-    def __init__(self, offsets: OffsetMap) -> None:
-        if not isinstance(offsets, OffsetMap):
+    def __init__(self, offsets: AnyOffsetMap) -> None:
+        if not isinstance(offsets, (OffsetMap, Pairs)):
             raise TypeError("kernel maps come from CoordinateManager.kernel_map")
-        self._map: OffsetMap | None = offsets
-        self._pairs = pairs_of(offsets)  # Now, because a tracer can only read what is there.
-
-    @staticmethod
-    def _of(pairs: Pairs) -> KernelMap:
-        result = object.__new__(KernelMap)
-        result._map, result._pairs = None, pairs
-        return result
+        self._map = offsets
+        self._pairs = offsets.pairs()  # Now, because a tracer can only read what is there.
 
     @property
-    def _offsets(self) -> OffsetMap:
-        return offset_map_of(self._pairs) if self._map is None else self._map
+    def _offsets(self) -> AnyOffsetMap:
+        return self._pairs if is_compiling() else checked(self._map)
 
     @property
     def volume(self) -> int:
@@ -47,11 +42,11 @@ class KernelMap:
 
     @property
     def input_rows(self) -> int:
-        return self._pairs.input_order.shape[0]
+        return self._pairs.input_rows
 
     @property
     def output_rows(self) -> int:
-        return self._pairs.output_order.shape[0]
+        return self._pairs.output_rows
 
     @property
     def device(self) -> torch.device:
@@ -59,24 +54,17 @@ class KernelMap:
 
     def reverse(self) -> KernelMap:
         """The same pairs in the same order, from the outputs to the inputs."""
-        result = KernelMap._of(self._pairs.reverse())
-        if not is_compiling():
-            result._map = self._offsets.reverse()
-        return result
+        return KernelMap(self._offsets.reverse())
 
     def pairs(self) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
         """int64 (inputs, outputs, starts); offset k has pairs starts[k] to starts[k + 1]."""
-        rows, count = self._row_map(), self._pairs.inputs.shape[0]
+        rows, count = self._offsets.row_map(), self._pairs.count
         assert rows.sources is not None and rows.targets is not None
         return rows.sources[:count].long(), rows.targets[:count].long(), self._pairs.starts.clone()
 
     def table(self) -> torch.Tensor:
         """int64 [output_rows, volume]: the input row at each offset, or -1."""
-        table = (self._pairs if is_compiling() else self._offsets).table()
-        return table.T.to(torch.int64, memory_format=torch.contiguous_format)
-
-    def _row_map(self) -> RowMap:
-        return (self._pairs if is_compiling() else self._offsets).row_map()
+        return self._offsets.table().T.to(torch.int64, memory_format=torch.contiguous_format)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> KernelMap:
         return self
@@ -87,7 +75,10 @@ class KernelMap:
 
     def __setstate__(self, state: object) -> None:
         parts = load_state(state, "KernelMap", *NAMES)
-        self._map, self._pairs = None, Pairs(*(as_tensor(part, "a stored map") for part in parts))
+        self._map = self._pairs = Pairs(*(as_tensor(part, "a stored map") for part in parts))
 
     def __repr__(self) -> str:
         return f"KernelMap(volume={self.volume}, {self.input_rows} -> {self.output_rows} rows)"
+
+
+register_tensors(KernelMap, lambda x: x._pairs.tensors(), lambda leaves: KernelMap(Pairs(*leaves)))

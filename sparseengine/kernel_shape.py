@@ -101,7 +101,7 @@ class KernelShape:
     def ndim(self) -> int:
         return self._array.shape[1]
 
-    def _encode(self, step: tuple[int, ...]) -> bytes:
+    def _scaled_bytes(self, step: tuple[int, ...]) -> bytes:
         """The offsets times `step`, as the native manager takes them."""
         if step not in self._scaled:
             reach = np.abs(self._array).max(0).tolist()

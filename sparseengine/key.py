@@ -3,124 +3,82 @@
 from __future__ import annotations
 
 import weakref
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import torch
-from torch.compiler import is_compiling
 
-from ._backends import streams
-from ._backends.maps import RowMap, Side, cached
-from ._frame import Bounds, Frame
+from ._coords.grid import Bounds, Grid
+from ._coords.live import LiveSites
+from ._coords.sites import Sites
 from ._stored import load_state, save_state
-from ._traced.breaks import Placed, untraced, untraced_if_live
+from ._torch.tracing import HasCoordinates, untraced, untraced_if_live
 
 if TYPE_CHECKING:
-    from . import _C
     from .manager import CoordinateManager
 
 __all__ = ["CoordinateKey"]
 
 
-@dataclass(eq=False, slots=True)
-class _SetState:
-    """Attached to the native set. It must hold no key, or the set could never be freed."""
-
-    manager: CoordinateManager
-    frame: Frame
-    device: torch.device
-    coordinates: torch.Tensor
-    side: Side
-    views: dict[Any, Any] = field(default_factory=dict)
-    key: weakref.ref[CoordinateKey] | None = None
-
-
-def wrap(
-    native: _C.Key, manager: CoordinateManager, frame: Frame, device: torch.device
-) -> CoordinateKey:
-    """The key of a native set; the other arguments matter only the first time."""
-    state = native.attach(None)
-    if state is None:
-        with torch.inference_mode(False):
-            coordinates = native.coordinates().view(-1, 1 + len(frame.stride)).to(device)
-            order = native.order()
-            side = Side(coordinates.shape[0], None if order is None else order.to(device))
-        state = native.attach(_SetState(manager, frame, coordinates.device, coordinates, side))
-    return _key_of(native, state)
-
-
-def _key_of(native: _C.Key, state: _SetState) -> CoordinateKey:
-    key = None if state.key is None else state.key()
-    if key is None:
-        key = CoordinateKey.__new__(CoordinateKey)
-        key._bind(native, state)
-    return key
-
-
-class CoordinateKey(Placed):
+class CoordinateKey(HasCoordinates):
     """An immutable set of distinct sites in a fixed row order. Equal keys name the same set.
 
     Keys come from a `CoordinateManager` or from `SparseTensor.key`. A set and its cached kernel
     maps live for as long as a key to it, or to a coarser set made from it, does.
     """
 
-    __slots__ = ("__weakref__", "_native", "_state")
-    _live = True  # False for the stand-ins of a MapPlan.
+    __slots__ = ("__weakref__", "_sites")
+    _sites: Sites
 
     def __init__(self) -> None:
         raise TypeError("keys come from CoordinateManager.insert or SparseTensor.key")
 
-    def _bind(self, native: _C.Key, state: _SetState) -> None:
-        self._native, self._state = native, state
-        state.key = weakref.ref(self)
-
     @property
     def coordinates(self) -> torch.Tensor:
         """int32 [rows, 1 + D], batch index first. A copy: writing to it does not move the sites."""
-        return self._coordinates.clone()
+        return self._sites.coordinates().clone()
 
     @property
     def stride(self) -> tuple[int, ...]:
         """The spacing of the sites on each axis, in units of the finest grid."""
-        return self._state.frame.stride
+        return self._sites.stride
 
     @property
     def ndim(self) -> int:
-        return len(self._state.frame.stride)
+        return len(self._sites.stride)
 
     @property
     def batch_size(self) -> int:
-        return self._state.frame.batch_size
+        return self._sites.batch_size
 
     @property
     def bounds(self) -> Bounds | None:
         """(lower, upper) in units of the finest grid, upper excluded; None if unbounded."""
-        return self._state.frame.bounds
+        return self._sites.bounds
 
     @property
     def voxel_size(self) -> tuple[float, ...] | None:
         """The size of a cell of the finest grid."""
-        return self._state.frame.voxel_size
+        return self._sites.live().grid.voxel_size
 
     @property
     def origin(self) -> tuple[float, ...] | None:
         """Where coordinate 0 lies, in float64."""
-        return self._state.frame.origin
+        return self._sites.live().grid.origin
 
     @property
     def device(self) -> torch.device:
-        return self._state.device
+        return self._sites.device
 
     @property
     def manager(self) -> CoordinateManager:
-        return self._state.manager
+        return self._sites.live().manager
 
     @property
     @untraced
     def parent(self) -> CoordinateKey | None:
         """The nearest finer set that this one comes from."""
-        native = self._native.parent()
-        return None if native is None else _key_of(native, native.attach(None))
+        parent = self._sites.live().parent()
+        return None if parent is None else key_of(parent)
 
     def to(self, device: torch.device | str | int) -> CoordinateKey:
         """The same sites, with their ancestors, on another device."""
@@ -129,53 +87,28 @@ class CoordinateKey(Placed):
 
     @untraced
     def _moved(self, target: torch.device) -> CoordinateKey:
-        parent = self.parent
-        moved_parent = None if parent is None else parent.to(target)
-        return self.manager._insert(self._coordinates.to(target), self._frame, False, moved_parent)[
-            0
-        ]
+        return key_of(self._sites.live().to(target))
 
     @property
-    def _rows(self) -> int:
-        """As `len`, which would tie an exported graph to one row count."""
-        return self._state.side.rows
-
-    @property
-    def _frame(self) -> Frame:
-        return self._state.frame
-
-    @property
-    def _coordinates(self) -> torch.Tensor:
-        """The set's own storage, which must never be written or handed out."""
-        if not is_compiling():
-            streams.share(self._state.coordinates)
-        return self._state.coordinates
-
-    def _items(self) -> RowMap:
-        """Carries each row to its batch item."""
-        return cached(
-            self._state.views,
-            "items",
-            lambda: RowMap(None, self._coordinates[:, 0].contiguous(), len(self), self.batch_size),
-        )
+    def _is_live(self) -> bool:
+        return self._sites.is_live
 
     def __len__(self) -> int:
-        return self._state.side.rows
+        return self._sites.rows
 
     def __bool__(self) -> bool:
         return True
 
     @untraced_if_live
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, CoordinateKey) and self._state is other._state
+        return isinstance(other, CoordinateKey) and self._sites == other._sites
 
     def __hash__(self) -> int:
-        return id(self._state)
+        return hash(self._sites)
 
     def __repr__(self) -> str:
-        return (
-            f"CoordinateKey(rows={len(self)}, stride={self.stride}, batch_size={self.batch_size})"
-        )
+        batch = f"batch_size={self.batch_size}" if self._is_live else "in a MapPlan"
+        return f"CoordinateKey(rows={self._sites.rows}, stride={self.stride}, {batch})"
 
     def __copy__(self) -> CoordinateKey:
         return self
@@ -186,23 +119,34 @@ class CoordinateKey(Placed):
     def __getstate__(self) -> dict[str, Any]:
         # Sending a tensor to another process moves its storage, so the set's own must stay behind.
         return save_state(
-            coordinates=self._coordinates.clone(),
+            coordinates=self.coordinates,
             manager=self.manager,
             parent=self.parent,
-            **self._frame._asdict(),
+            **self._sites.live().grid._asdict(),
         )
 
     def __setstate__(self, state: object) -> None:
         manager, *rest = load_state(
-            state, "CoordinateKey", "manager", "coordinates", "parent", *Frame._fields
+            state, "CoordinateKey", "manager", "coordinates", "parent", *Grid._fields
         )
         if not hasattr(manager, "_restore"):
             raise ValueError("the stored CoordinateKey is damaged: it has no manager")
-        key = manager._restore(*rest)
-        self._bind(key._native, key._state)
+        sites = self._sites = manager._restore(*rest)
+        sites.state.key = weakref.ref(self)
 
 
-def check_key(value: object, name: str) -> CoordinateKey:
-    if not isinstance(value, CoordinateKey):
-        raise TypeError(f"{name} must be a CoordinateKey, got {type(value).__name__}")
-    return value
+def key_of(sites: Sites) -> CoordinateKey:
+    """A live set has one key at a time, so that keys work in weak dictionaries."""
+    if isinstance(sites, LiveSites) and sites.state.key and (known := sites.state.key()):
+        return known
+    key = object.__new__(CoordinateKey)
+    key._sites = sites
+    if isinstance(sites, LiveSites):
+        sites.state.key = weakref.ref(key)
+    return key
+
+
+def sites_of(key: object, name: str = "key") -> Sites:
+    if not isinstance(key, CoordinateKey):
+        raise TypeError(f"{name} must be a CoordinateKey, got {type(key).__name__}")
+    return key._sites

@@ -18,17 +18,20 @@ from ._arguments import (
     per_axis,
     row_features,
 )
-from ._backends.maps import RowMap
-from ._frame import Bounds, BoundsLike, parse_frame
-from ._rows import FeatureRows
+from ._coords.grid import Bounds, BoundsLike, parse_grid
+from ._coords.live import insert
+from ._coords.row_map import RowMap
+from ._coords.sites import Sites
+from ._primitives.reduce import MERGES, merge_rows, move_rows
 from ._stored import load_state, save_state
-from ._traced.breaks import untraced, untraced_if_live
+from ._tensor_base import TensorBase
+from ._torch.fields import features_field
+from ._torch.pytrees import register_features
+from ._torch.tracing import untraced, untraced_if_live
 from .functional._cropping import slice_cells
 from .functional._dense import dense_rows, dense_window, grid_key
 from .functional._operands import check_sparse
-from .functional._reduce import move_rows
-from .functional._voxelization import MERGES, merge_rows
-from .key import CoordinateKey, check_key
+from .key import CoordinateKey, key_of, sites_of
 from .manager import CoordinateManager, manager_or_new
 
 if TYPE_CHECKING:
@@ -39,16 +42,21 @@ __all__ = ["SparseTensor"]
 
 @untraced
 def _inserted(
-    features: torch.Tensor, coordinates: object, grid: Sequence[Any], reduce: str, manager: object
+    features: torch.Tensor,
+    coordinates: object,
+    options: Sequence[Any],
+    reduce: str,
+    manager: object,
 ) -> tuple[CoordinateKey, torch.Tensor]:
     rows = int32_coordinates(coordinates)
     features = row_features(features, rows.shape[0], rows.device, "coordinates")
-    frame = parse_frame(rows.shape[1] - 1, *grid)
-    key, first, inverse = manager_or_new(manager)._insert(rows, frame)
-    return key, merge_rows(features, first, inverse, reduce)
+    grid = parse_grid(rows.shape[1] - 1, *options)
+    sites, first, inverse = insert(manager_or_new(manager), rows, grid)
+    return key_of(sites), merge_rows(features, first, inverse, reduce)
 
 
-class SparseTensor(FeatureRows):
+@features_field("_features", "_key")
+class SparseTensor(TensorBase):
     """Features [rows, C] on distinct sites; everywhere else the tensor is zero.
 
     `coordinates` is integer [rows, 1 + D] with the batch index first, or the key of existing sites.
@@ -91,7 +99,8 @@ class SparseTensor(FeatureRows):
                     "a key already fixes the stride, batch size, bounds, grid and manager"
                 )
             self._key = coordinates
-            self._features = row_features(features, coordinates._rows, coordinates.device, "sites")
+            sites = coordinates._sites
+            self._features = row_features(features, sites.rows, sites.device, "sites")
             return
         grid = stride, batch_size, bounds, voxel_size, origin
         self._key, self._features = _inserted(features, coordinates, grid, reduce, manager)
@@ -127,16 +136,16 @@ class SparseTensor(FeatureRows):
                 raise ValueError(
                     f"got a dense tensor with {len(sizes)} spatial axes, like a {like.ndim}D tensor"
                 )
-            begin = dense_window(like.key)[0] if begin is None else begin
+            begin = dense_window(like._sites)[0] if begin is None else begin
             stride = like.stride if stride is None else stride
             voxel_size = like.voxel_size if voxel_size is None else voxel_size
             origin = like.origin if origin is None else origin
-        frame = parse_frame(
+        grid = parse_grid(
             len(sizes), 1 if stride is None else stride, batch_size, None, voxel_size, origin
         )
         first = per_axis(0 if begin is None else begin, len(sizes), "begin", INT32_MIN, INT32_MAX)
         relative = None if like is None else like.key.to(features.device)
-        return cls(features, grid_key(indices, first, tuple(sizes), frame, relative))
+        return cls(features, grid_key(indices, first, tuple(sizes), grid, relative))
 
     @property
     def key(self) -> CoordinateKey:
@@ -179,7 +188,7 @@ class SparseTensor(FeatureRows):
     @untraced_if_live
     def centers(self) -> torch.Tensor:
         """float64 [rows, D]: the middle of each row's cell, in the units of the points."""
-        corners = self._key._coordinates[:, 1:].double()
+        corners = self._sites.coordinates()[:, 1:].double()
         middles = corners + corners.new_tensor(self.stride) / 2
         return middles * corners.new_tensor(self.voxel_size or 1) + corners.new_tensor(
             self.origin or 0
@@ -197,11 +206,11 @@ class SparseTensor(FeatureRows):
         assert starts is not None and members is not None
         sizes = starts.diff().tolist()
         features = move_rows(self._features, RowMap(members, None, len(self), len(self)))
-        coordinates = self._key._coordinates[members]
+        coordinates = self._sites.coordinates()[members]
         coordinates[:, 0] = 0
-        frame = self._key._frame._replace(batch_size=1)
+        grid = self._sites.live().grid._replace(batch_size=1)
         return [
-            self._on(self.manager._insert(rows, frame)[0], values)
+            self._on_sites(insert(self.manager, rows, grid).sites, values)
             for rows, values in zip(coordinates.split(sizes), features.split(sizes), strict=True)
         ]
 
@@ -261,12 +270,22 @@ class SparseTensor(FeatureRows):
         result._key, result._features = key, features
         return result
 
+    def _on_sites(self, sites: Sites, features: torch.Tensor) -> SparseTensor:
+        """As `_on`. `sites` are most often this tensor's own."""
+        result, key = object.__new__(SparseTensor), self._key
+        result._key, result._features = key if sites is key._sites else key_of(sites), features
+        return result
+
     @property
-    def _live(self) -> bool:
-        return self._key._live
+    def _sites(self) -> Sites:
+        return self._key._sites
+
+    @property
+    def _is_live(self) -> bool:
+        return self._key._sites.is_live
 
     def _items(self) -> RowMap:
-        return self._key._items()
+        return self._sites.items()
 
     def _moved(self, features: torch.Tensor) -> SparseTensor:
         return self._on(self._key.to(features.device), features)
@@ -287,4 +306,14 @@ class SparseTensor(FeatureRows):
 
     def __setstate__(self, state: object) -> None:
         features, key = load_state(state, "SparseTensor", "features", "key")
-        SparseTensor.__init__(self, features, check_key(key, "the stored key"))
+        sites_of(key, "the stored key")
+        SparseTensor.__init__(self, features, key)
+
+
+def _rebuilt(features: Any, key: CoordinateKey) -> SparseTensor:
+    if isinstance(features, torch.Tensor):
+        return SparseTensor(features, key.to(features.device))
+    return SparseTensor._on(key, features)
+
+
+register_features(SparseTensor, lambda x: x.key, _rebuilt)

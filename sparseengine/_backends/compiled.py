@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from types import ModuleType
+from typing import TYPE_CHECKING
 
 import torch
 
 from . import native
 from .layout import accumulator, prepared
-from .maps import RowMap
+
+if TYPE_CHECKING:
+    from .._coords.row_map import RowMap
 
 
 def _module(tensor: torch.Tensor) -> ModuleType:
@@ -22,9 +25,9 @@ def _rows_like(values: torch.Tensor, rows: int, dtype: torch.dtype | None = None
 def gather_sum(
     features: torch.Tensor,
     rows: RowMap,
-    weights: torch.Tensor | None = None,
-    winners: torch.Tensor | None = None,
-    mean: bool = False,
+    weights: torch.Tensor | None,
+    winners: torch.Tensor | None,
+    mean: bool,
 ) -> torch.Tensor:
     values = prepared(features)
     out = _rows_like(values, rows.target_rows)

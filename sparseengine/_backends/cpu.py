@@ -2,22 +2,27 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 import torch
 
 from . import native
 from .layout import prepared
-from .maps import OffsetMap
+
+if TYPE_CHECKING:
+    from .._coords.offset_map import OffsetMap
 
 
 def gather_gemm(
     features: torch.Tensor,
     weight: torch.Tensor,
     offsets: OffsetMap,
-    bias: torch.Tensor | None = None,
-    residual: torch.Tensor | None = None,
-    negative_slope: float | None = None,
+    bias: torch.Tensor | None,
+    norm: torch.Tensor | None,
+    eps: float,
+    residual: torch.Tensor | None,
+    negative_slope: float | None,
 ) -> torch.Tensor:
-    """The convolution plus bias and residual, then a leaky ReLU if a slope is given."""
     channels = weight.shape[2] * weight.shape[3]
     axes = [0, 1, 2, 3]
     if not weight.is_contiguous():
@@ -25,13 +30,15 @@ def gather_gemm(
         axes.sort(key=weight.stride, reverse=True)
         weight = weight.permute(axes)
     values = prepared(features)
-    out = native.empty((offsets.output.rows, channels), values.dtype, values.device)
+    out = native.empty((offsets.output_rows, channels), values.dtype, values.device)
     native.host.gather_gemm(
         values,
         prepared(weight),
         axes,
-        *offsets.ranked_pairs(),
+        *offsets.lists(),
         prepared(bias),
+        None if norm is None else prepared(norm.double()),
+        eps,
         prepared(residual),
         negative_slope,
         out,
@@ -45,5 +52,5 @@ def weight_gradient(
     values = prepared(features)
     shape = offsets.volume, features.shape[1] // groups, groups, grad.shape[1] // groups
     out = native.empty(shape, values.dtype, values.device)
-    native.host.weight_gradient(values, prepared(grad), *offsets.ranked_pairs(), out)
+    native.host.weight_gradient(values, prepared(grad), *offsets.lists(), out)
     return out.to(features.dtype)

@@ -4,20 +4,19 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import importlib
 import warnings
-from collections.abc import Iterator
-from types import ModuleType
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import torch
 
 from . import compiled, cpu, native, portable
+from .protocol import GemmBackend, RowBackend
 
 
 class Backends(NamedTuple):
-    gemm: ModuleType
-    rows: ModuleType
+    gemm: GemmBackend
+    rows: RowBackend
     obstacles: tuple[str, ...] = ()  # What keeps a fast path from running, and the remedy.
 
 
@@ -26,17 +25,20 @@ _host = _HOST
 _warned: set[str] = set()
 
 
-def _triton() -> ModuleType:
-    return importlib.import_module(f"{__package__}.triton")
+def _triton() -> tuple[GemmBackend, Callable[[torch.device], None]]:
+    """The back end and its probe. Importing Triton takes long, and may fail."""
+    from . import triton
+
+    return triton, triton.probe
 
 
-def _load_triton(device: torch.device) -> ModuleType | str:
+def _load_triton(device: torch.device) -> GemmBackend | str:
     """The Triton back end if it runs on this card, or else why it does not."""
     if torch.version.hip or torch.cuda.get_device_capability(device) < (8, 0):
         return "the Triton kernels need an NVIDIA card of compute capability 8.0 or more"
     try:
-        backend = _triton()
-        backend.probe(device)
+        backend, probe = _triton()
+        probe(device)
     except torch.OutOfMemoryError:
         raise  # It may pass, so it must not be remembered.
     except Exception as error:  # Triton has no one type for a missing compiler, header or driver.
@@ -53,7 +55,7 @@ def backends_for(device: torch.device) -> Backends:
     if device.type != "cuda":
         obstacle = "It has fast kernels only for CPUs and NVIDIA GPUs."
         return Backends(portable, portable, (obstacle,))
-    rows: ModuleType = compiled
+    rows: RowBackend = compiled
     gemm, obstacles = _load_triton(device), []
     if isinstance(reason := native.load_cuda(device.index), str):
         rows = portable
@@ -68,10 +70,7 @@ def backends_for(device: torch.device) -> Backends:
     return Backends(gemm, rows, tuple(obstacles))
 
 
-def _backends(features: torch.Tensor) -> Backends:
-    if features.is_cpu:
-        return _host
-    device = features.device
+def _off_host(device: torch.device) -> Backends:
     backends = backends_for(device)
     if backends.obstacles and device.type not in _warned:
         _warned.add(device.type)
@@ -83,14 +82,12 @@ def _backends(features: torch.Tensor) -> Backends:
     return backends
 
 
-def gemm_backend(features: torch.Tensor) -> ModuleType:
-    """A module with the functions of `cpu`."""
-    return _backends(features).gemm
+def gemm_backend(features: torch.Tensor) -> GemmBackend:
+    return (_host if features.is_cpu else _off_host(features.device)).gemm
 
 
-def row_backend(features: torch.Tensor) -> ModuleType:
-    """A module with the functions of `compiled`."""
-    return _backends(features).rows
+def row_backend(features: torch.Tensor) -> RowBackend:
+    return (_host if features.is_cpu else _off_host(features.device)).rows
 
 
 @contextlib.contextmanager
@@ -104,7 +101,7 @@ def simulated(path: str) -> Iterator[None]:
     global _host
     outer = _host
     if path == "triton":
-        _host = Backends(_triton(), compiled)
+        _host = Backends(_triton()[0], compiled)
     else:
         _host = {"shuffled": _HOST, "portable": Backends(portable, portable)}[path]
     native.host.set_shuffled(path != "portable")

@@ -9,33 +9,31 @@ from __future__ import annotations
 
 import torch
 
+from .._torch.private import raw_stream, storage_owner
+
 # An attribute of the tensor. It holds plain integers, so that the tensor can still be pickled.
 _USERS = "_sparseengine_streams"
 seen: dict[tuple[int, int], torch.cuda.Stream] = {}  # By device index and handle.
 
 
 def current(device_index: int) -> int:
-    """The handle of the device's current stream, without the cost of a `Stream` object."""
-    handle = torch._C._cuda_getCurrentRawStream(device_index)
+    """The handle of the device's current stream."""
+    handle = raw_stream(device_index)
     if (device_index, handle) not in seen:
         seen[device_index, handle] = torch.cuda.current_stream(device_index)
     return handle
 
 
-def _storage_owner(tensor: torch.Tensor) -> torch.Tensor:
-    return tensor if tensor._base is None else tensor._base
-
-
 def claim(tensor: torch.Tensor) -> None:
     """Notes that the current stream fills this CUDA tensor, unless its maker is known."""
-    vars(_storage_owner(tensor)).setdefault(_USERS, [current(tensor.get_device())])
+    vars(storage_owner(tensor)).setdefault(_USERS, [current(tensor.get_device())])
 
 
 def share(tensor: torch.Tensor | None) -> None:
     """Makes a claimed tensor safe to read on the current stream; ignores any other."""
     if tensor is None or not tensor.is_cuda:
         return
-    users = getattr(_storage_owner(tensor), _USERS, None)
+    users = getattr(storage_owner(tensor), _USERS, None)
     index = tensor.get_device()
     if users is None or (handle := current(index)) in users:
         return

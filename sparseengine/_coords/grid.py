@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from ._arguments import (
+from .._arguments import (
     INT32_MAX,
     INT32_MIN,
     MAX_BATCH_SIZE,
@@ -25,7 +25,7 @@ Bounds = tuple[Cells, Cells]
 BoundsLike = Sequence[int] | Sequence[Sequence[int]]
 
 
-class Frame(NamedTuple):
+class Grid(NamedTuple):
     stride: Cells
     batch_size: int
     # Lower and upper (excluded), in units of the finest grid and multiples of the stride.
@@ -33,8 +33,9 @@ class Frame(NamedTuple):
     voxel_size: tuple[float, ...] | None = None
     origin: tuple[float, ...] | None = None
 
-    def at_stride(self, stride: Cells) -> Frame:
-        return self._replace(stride=stride, bounds=covering(self.bounds, stride))
+
+def scaled(first: Cells, second: Cells) -> Cells:
+    return tuple([a * b for a, b in zip(first, second, strict=True)])
 
 
 def covering(bounds: Bounds | None, stride: Cells) -> Bounds | None:
@@ -64,17 +65,17 @@ def parse_bounds(bounds: Any, ndim: int) -> Bounds | None:
     return lower, upper
 
 
-def parse_frame(
+def parse_grid(
     ndim: int,
     stride: Ints,
     batch_size: int | None,
     bounds: BoundsLike | None,
     voxel_size: Floats | None,
     origin: Floats | None,
-) -> Frame:
+) -> Grid:
     """A batch size of -1 stands for one that is still to be read off the coordinates."""
     steps = per_axis(stride, ndim, "stride")
-    return Frame(
+    return Grid(
         steps,
         -1 if batch_size is None else integer(batch_size, "batch_size", 0, MAX_BATCH_SIZE),
         covering(parse_bounds(bounds, ndim), steps),
@@ -83,16 +84,16 @@ def parse_frame(
     )
 
 
-def hull(frames: Sequence[Frame]) -> Bounds | None:
-    """Bounds around those of all frames, if all have some."""
-    boxes = [frame.bounds for frame in frames if frame.bounds is not None]
-    if len(boxes) < len(frames):
+def hull(grids: Sequence[Grid]) -> Bounds | None:
+    """Bounds around those of all grids, if all have some."""
+    boxes = [grid.bounds for grid in grids if grid.bounds is not None]
+    if len(boxes) < len(grids):
         return None
     lowers, uppers = zip(*boxes, strict=True)
     return tuple(map(min, zip(*lowers, strict=True))), tuple(map(max, zip(*uppers, strict=True)))
 
 
-def check_same_space(first: Frame, second: Frame) -> None:
+def check_same_space(first: Grid, second: Grid) -> None:
     if len(first.stride) != len(second.stride):
         raise ValueError(
             f"cannot combine {len(first.stride)}D sites with {len(second.stride)}D sites"
@@ -103,7 +104,7 @@ def check_same_space(first: Frame, second: Frame) -> None:
             raise ValueError(f"cannot combine sites of {name} {a} with sites of {name} {b}")
 
 
-def check_same_grid(first: Frame, second: Frame) -> None:
+def check_same_grid(first: Grid, second: Grid) -> None:
     check_same_space(first, second)
     if first.stride != second.stride:
         raise ValueError(
@@ -111,14 +112,14 @@ def check_same_grid(first: Frame, second: Frame) -> None:
         )
 
 
-def joined(frames: Sequence[Frame]) -> Frame:
-    """The frame of a union."""
-    result = frames[0]
-    for frame in frames[1:]:
-        check_same_grid(result, frame)
+def joined(grids: Sequence[Grid]) -> Grid:
+    """The grid of a union."""
+    result = grids[0]
+    for grid in grids[1:]:
+        check_same_grid(result, grid)
         result = result._replace(
-            batch_size=max(result.batch_size, frame.batch_size),
-            voxel_size=result.voxel_size or frame.voxel_size,
-            origin=result.origin or frame.origin,
+            batch_size=max(result.batch_size, grid.batch_size),
+            voxel_size=result.voxel_size or grid.voxel_size,
+            origin=result.origin or grid.origin,
         )
-    return result._replace(bounds=hull(frames))
+    return result._replace(bounds=hull(grids))

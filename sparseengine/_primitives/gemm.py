@@ -1,4 +1,10 @@
-"""Gather-GEMM as operators. A weight is [volume, in / groups, groups, out / groups]."""
+"""Gather-GEMM, the primitive behind every convolution.
+
+    out[o] = bias + the sum over the pairs (k, i, o) of features[i] @ weight[k]
+
+A weight is [volume, in / groups, groups, out / groups]. The two primitives here are each other's
+derivatives, so gradients of any order exist.
+"""
 
 from __future__ import annotations
 
@@ -8,114 +14,252 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._arguments import check_features, check_like, check_tensor
 from .._backends.dispatch import gemm_backend
-from .checks import check, check_features
-from .library import Gradient, differentiate, is_fake, register
-from .pairs import Pairs, check_shapes, offset_map_of
-from .rows import gather_sum
+from .._coords.offset_map import AnyOffsetMap, checked
+from .._coords.pairs import Pairs
+from .define import Gradients, Primitive, define
+from .reduce import column_sums
 
 
-def _check_input(features: Tensor, pairs: Pairs) -> None:
-    check_features(features, "features")
-    check_shapes(pairs, features)
-    if features.shape[0] != pairs.input_order.shape[0]:
+def _check_input(features: Tensor, offsets: AnyOffsetMap) -> int:
+    """Returns the number of channels."""
+    rows, channels = check_features(features, "convolution")
+    if rows != offsets.input_rows:
         raise ValueError(
-            f"got {features.shape[0]} rows of features for {pairs.input_order.shape[0]} inputs of "
-            "the kernel map"
+            f"got {rows} rows of features for {offsets.input_rows} inputs of the kernel map"
+        )
+    return channels
+
+
+def _given_pairs(like: Tensor, *tensors: Tensor) -> Pairs:
+    pairs = Pairs(*tensors)
+    pairs.check_shapes(like)
+    return pairs
+
+
+class GatherGemm(Primitive):
+    name = "gather_gemm"
+
+    @staticmethod
+    def run(
+        features: Tensor,  # [input rows, in]
+        weight: Tensor,
+        offsets: AnyOffsetMap,
+        bias: Tensor | None,  # [out]
+        norm: Tensor | None,  # [4, out]: a batch norm's mean, variance, weight and bias.
+        eps: float,  # Of that norm, which follows the bias.
+        residual: Tensor | None,  # [output rows, out], added after the norm.
+        negative_slope: float | None,  # Of a final leaky ReLU.
+    ) -> Tensor:
+        return gemm_backend(features).gather_gemm(
+            features, weight, checked(offsets), bias, norm, eps, residual, negative_slope
         )
 
+    @staticmethod
+    def check(
+        features: Tensor,
+        weight: Tensor,
+        offsets: AnyOffsetMap,
+        bias: Tensor | None,
+        norm: Tensor | None,
+        eps: float,
+        residual: Tensor | None,
+        negative_slope: float | None,
+    ) -> None:
+        channels, shape = _check_input(features, offsets), weight.shape
+        if len(shape) != 4 or shape[0] != offsets.volume or 0 in shape:
+            raise ValueError(
+                f"a weight of shape {list(shape)} does not fit a kernel of {offsets.volume} offsets"
+            )
+        _, depth, groups, width = shape
+        if channels != depth * groups:
+            raise ValueError(
+                f"Conv({depth * groups} -> {groups * width}) got features with {channels} "
+                f"channels; pass in_channels={channels} or fix the layer before it"
+            )
+        check_like(weight, "weight", features)
+        if bias is not None:
+            if bias.shape != (groups * width,):
+                raise ValueError(f"the bias must be [{groups * width}], got {list(bias.shape)}")
+            check_like(bias, "bias", features)
+        if norm is not None:
+            check_features(norm, "a norm")
+            check_tensor(norm, "norm", [4, groups * width], features, norm.dtype)
+        if residual is not None:
+            check_tensor(residual, "residual", [offsets.output_rows, groups * width], features)
+        if negative_slope is not None and not negative_slope >= 0:
+            raise ValueError(f"negative_slope must be at least 0, got {negative_slope}")
 
-def _gather_gemm(
-    features: Tensor,
-    weight: Tensor,
-    bias: Tensor | None,
-    residual: Tensor | None,
-    negative_slope: float | None,
-    inputs: Tensor,
-    outputs: Tensor,
-    starts: Tensor,
-    input_order: Tensor,
-    output_order: Tensor,
+    @staticmethod
+    def fake(features: Tensor, weight: Tensor, offsets: AnyOffsetMap, *_: Any) -> Tensor:
+        return features.new_empty(offsets.output_rows, weight.shape[2] * weight.shape[3])
+
+    @staticmethod
+    def flops(_: Tensor, weight: Tensor, pairs: Pairs, *__: Any) -> int:
+        return 2 * pairs.count * weight.shape[1] * weight.shape[2] * weight.shape[3]
+
+    @staticmethod
+    def save(
+        out: Tensor,
+        features: Tensor,
+        weight: Tensor,
+        offsets: AnyOffsetMap,
+        bias: Tensor | None,
+        norm: Tensor | None,
+        eps: float,
+        _: Tensor | None,
+        negative_slope: float | None,
+    ) -> Sequence[Any]:
+        again = norm is not None and norm.requires_grad  # Its gradient repeats the convolution.
+        return (
+            features if weight.requires_grad or again else None,
+            weight if features.requires_grad or again else None,
+            offsets,
+            weight.shape[2],
+            bias if again else None,
+            norm,
+            eps,
+            None if negative_slope is None else out,
+            negative_slope,
+        )
+
+    @staticmethod
+    def backward(
+        grad: Tensor,
+        features: Tensor,
+        weight: Tensor,
+        offsets: AnyOffsetMap,
+        groups: int,
+        bias: Tensor | None,
+        norm: Any,
+        eps: float,
+        out: Tensor | None,
+        negative_slope: float,
+    ) -> Gradients:
+        outer = grad if out is None else torch.where(out > 0, grad, grad * negative_slope)
+        inner = outer.contiguous()
+        if norm is not None:
+            mean, variance, factor, _ = norm
+            inverse = (variance + eps).rsqrt()
+            inner = (inner * (factor * inverse)).to(grad.dtype)
+
+        def of_norm() -> Tensor:
+            centred = _product(features, weight, offsets, bias) - mean
+            total, product = column_sums(outer), column_sums(outer * centred)
+            by_variance = product * factor * inverse**3 / -2
+            return torch.stack([-total * factor * inverse, by_variance, product * inverse, total])
+
+        return {
+            "features": lambda: _input_gradient(inner, weight, offsets),
+            "weight": lambda: weight_gradient(features, inner, offsets, groups),
+            "bias": lambda: column_sums(inner),
+            "norm": of_norm,
+            "residual": lambda: outer,
+        }
+
+    @staticmethod
+    def to_operator(
+        features: Tensor,
+        weight: Tensor,
+        offsets: AnyOffsetMap,
+        bias: Tensor | None,
+        norm: Tensor | None,
+        eps: float,
+        residual: Tensor | None,
+        negative_slope: float | None,
+    ) -> Sequence[Any]:
+        pairs = offsets.pairs().tensors()
+        return features, weight, bias, residual, negative_slope, *pairs, norm, eps
+
+    @staticmethod
+    def from_operator(
+        features: Tensor,
+        weight: Tensor,
+        bias: Tensor | None,
+        residual: Tensor | None,
+        negative_slope: float | None,
+        inputs: Tensor,
+        outputs: Tensor,
+        starts: Tensor,
+        input_order: Tensor,
+        output_order: Tensor,
+        norm: Tensor | None = None,
+        eps: float = 0.0,
+    ) -> Sequence[Any]:
+        pairs = _given_pairs(features, inputs, outputs, starts, input_order, output_order)
+        return features, weight, pairs, bias, norm, eps, residual, negative_slope
+
+
+class WeightGradient(Primitive):
+    """out[k] = the sum over the pairs (k, i, o) of the outer product of features[i] and grad[o]."""
+
+    name = "weight_gradient"
+
+    @staticmethod
+    def run(features: Tensor, grad: Tensor, offsets: AnyOffsetMap, groups: int) -> Tensor:
+        return gemm_backend(features).weight_gradient(features, grad, checked(offsets), groups)
+
+    @staticmethod
+    def check(features: Tensor, grad: Tensor, offsets: AnyOffsetMap, groups: int) -> None:
+        depth = _check_input(features, offsets)
+        check_tensor(grad, "grad", [offsets.output_rows, None], features)
+        width = grad.shape[1]
+        if groups < 1 or 0 in (depth, width) or depth % groups != 0 or width % groups != 0:
+            raise ValueError(f"{groups} groups do not divide {depth} and {width} channels")
+
+    @staticmethod
+    def fake(features: Tensor, grad: Tensor, offsets: AnyOffsetMap, groups: int) -> Tensor:
+        depth, width = features.shape[1] // groups, grad.shape[1] // groups
+        return features.new_empty(offsets.volume, depth, groups, width)
+
+    @staticmethod
+    def flops(features: Tensor, grad: Tensor, pairs: Pairs, groups: int) -> int:
+        return 2 * pairs.count * features.shape[1] * grad.shape[1] // groups
+
+    @staticmethod
+    def save(_: Tensor, *arguments: Any) -> Sequence[Any]:
+        return arguments[:3]
+
+    @staticmethod
+    def backward(
+        weight: Tensor, features: Tensor, grad: Tensor, offsets: AnyOffsetMap
+    ) -> Gradients:
+        return {
+            "features": lambda: _input_gradient(grad, weight, offsets),
+            "grad": lambda: _product(features, weight, offsets),
+        }
+
+    @staticmethod
+    def to_operator(
+        features: Tensor, grad: Tensor, offsets: AnyOffsetMap, groups: int
+    ) -> Sequence[Any]:
+        return features, grad, groups, *offsets.pairs().tensors()
+
+    @staticmethod
+    def from_operator(
+        features: Tensor,
+        grad: Tensor,
+        groups: int,
+        inputs: Tensor,
+        outputs: Tensor,
+        starts: Tensor,
+        input_order: Tensor,
+        output_order: Tensor,
+    ) -> Sequence[Any]:
+        pairs = _given_pairs(features, inputs, outputs, starts, input_order, output_order)
+        return features, grad, pairs, groups
+
+
+gather_gemm = define(GatherGemm)
+weight_gradient = define(WeightGradient)
+
+
+def _product(
+    features: Tensor, weight: Tensor, offsets: AnyOffsetMap, bias: Tensor | None = None
 ) -> Tensor:
-    pairs = Pairs(inputs, outputs, starts, input_order, output_order)
-    _check_input(features, pairs)
-    check(weight, "weight", [pairs.volume, None, None, None], features)
-    _, depth, groups, width = weight.shape
-    if weight.numel() == 0 or features.shape[1] != depth * groups:
-        raise ValueError(
-            f"a weight of shape {list(weight.shape)} does not fit {features.shape[1]} channels"
-        )
-    shape = output_order.shape[0], groups * width
-    check(bias, "bias", shape[1:], features)
-    check(residual, "residual", shape, features)
-    if negative_slope is not None and not negative_slope >= 0:
-        raise ValueError(f"negative_slope must be at least 0, got {negative_slope}")
-    if is_fake(features):
-        return features.new_empty(shape)
-    return gemm_backend(features).gather_gemm(
-        features, weight, offset_map_of(pairs), bias, residual, negative_slope
-    )
+    return gather_gemm(features, weight, offsets, bias, None, 0.0, None, None)
 
 
-def _weight_gradient(
-    features: Tensor,
-    grad: Tensor,
-    groups: int,
-    inputs: Tensor,
-    outputs: Tensor,
-    starts: Tensor,
-    input_order: Tensor,
-    output_order: Tensor,
-) -> Tensor:
-    pairs = Pairs(inputs, outputs, starts, input_order, output_order)
-    _check_input(features, pairs)
-    check(grad, "grad", [output_order.shape[0], None], features)
-    channels = features.shape[1], grad.shape[1]
-    if groups < 1 or any(count == 0 or count % groups != 0 for count in channels):
-        raise ValueError(f"{groups} groups do not divide {channels[0]} and {channels[1]} channels")
-    if is_fake(features):
-        return features.new_empty(
-            pairs.volume, channels[0] // groups, groups, channels[1] // groups
-        )
-    return gemm_backend(features).weight_gradient(features, grad, offset_map_of(pairs), groups)
-
-
-gather_gemm = register(_gather_gemm)
-weight_gradient = register(_weight_gradient)
-
-
-def _input_gradient(grad: Tensor, weight: Tensor, pairs: Sequence[Tensor]) -> Tensor:
-    return gather_gemm(
-        grad, weight.transpose(1, 3), None, None, None, *Pairs(*pairs).reverse().tensors()
-    )
-
-
-def _save(
-    out: Tensor, features: Tensor, weight: Tensor, _: Any, __: Any, slope: Any, *pairs: Tensor
-) -> Sequence[Any]:
-    return features, weight, None if slope is None else out, slope, *pairs
-
-
-def _backward(
-    grad: Tensor, features: Tensor, weight: Tensor, out: Any, slope: Any, *pairs: Tensor
-) -> Sequence[Gradient]:
-    if out is not None:
-        grad = torch.where(out > 0, grad, grad * slope)
-    one_row = grad.new_zeros(grad.shape[0], dtype=torch.int32)
-    return (
-        lambda: _input_gradient(grad, weight, pairs),
-        lambda: weight_gradient(features, grad, weight.shape[2], *pairs),
-        lambda: gather_sum(grad, None, None, one_row, 1, False)[0],
-        lambda: grad,
-    )
-
-
-differentiate(gather_gemm, _save, _backward)
-differentiate(
-    weight_gradient,
-    lambda _, features, grad, groups, *pairs: (features, grad, *pairs),
-    lambda weight, features, grad, *pairs: (
-        lambda: _input_gradient(grad, weight, pairs),
-        lambda: gather_gemm(features, weight, None, None, None, *pairs),
-    ),
-)
+def _input_gradient(grad: Tensor, weight: Tensor, offsets: AnyOffsetMap) -> Tensor:
+    return _product(grad, weight.transpose(1, 3), offsets.reverse())

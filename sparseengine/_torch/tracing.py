@@ -1,6 +1,7 @@
-"""Keeps `torch.compile` out of the work on coordinates, which differs for every scan.
+"""Recognises torch's tracers, and keeps them out of the work on coordinates.
 
-Tracing it would guard on row counts and native objects, and so compile again for each scan.
+That work differs for every scan. Tracing it would guard on row counts and native objects, and so
+compile again for each one.
 """
 
 from __future__ import annotations
@@ -12,29 +13,53 @@ from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor
+from torch._C import _is_tracing as in_jit_trace
+from torch._C import _len_torch_dispatch_stack as dispatch_mode_count
 from torch._C._dynamo.eval_frame import get_eval_frame_callback
+from torch._subclasses import FakeTensor
+from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.compiler import is_compiling, is_dynamo_compiling
-from torch.utils._pytree import tree_leaves
+from torch.utils._python_dispatch import _get_current_dispatch_mode_stack as dispatch_modes
 
-from .library import is_fake
+from .pytrees import tree_leaves
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _Class = TypeVar("_Class", bound=type)
 
 
-class Placed:
-    """Has sites or points. They are live unless a `MapPlan` stands behind them."""
+class HasCoordinates:
+    """A key or a tensor. Its coordinates are live, unless a `MapPlan` stands in for them."""
 
     __slots__ = ()
 
     @property
-    def _live(self) -> bool:
+    def _is_live(self) -> bool:
         return True
 
 
+def is_fake(tensor: Tensor) -> bool:
+    return isinstance(tensor, FakeTensor) or tensor.is_meta
+
+
 def is_traced(tensor: Tensor) -> bool:
-    """Whether this is a tracer's stand-in. `is_compiling` alone also holds in other threads."""
-    return is_dynamo_compiling() or (type(tensor) is not Tensor and is_compiling())
+    """Whether work on this tensor must go through registered operators, for a tracer to see it.
+
+    `is_compiling` would not do: it also holds in other threads.
+    """
+    return (
+        is_dynamo_compiling()
+        or tensor.is_meta
+        or (type(tensor) is not Tensor and isinstance(tensor, (FakeTensor, FunctionalTensor)))
+        or (dispatch_mode_count() > 0 and any(hasattr(m, "_mode_key") for m in dispatch_modes()))
+    )
+
+
+def refuse_jit_trace() -> None:
+    if in_jit_trace():
+        raise RuntimeError(
+            "torch.jit.trace cannot record sparse operations, and would return the example's "
+            "result for every input; use torch.export with sparseengine.deploy.MapPlan"
+        )
 
 
 # Unlike torch.compiler.disable, this imports the compiler only when it is first called.
@@ -50,9 +75,14 @@ def _any_live(values: Iterable[Any]) -> bool:
         if isinstance(value, (list, tuple)):
             if _any_live(value):
                 return True
-        elif isinstance(value, Placed) and value._live:
+        elif isinstance(value, HasCoordinates) and value._is_live:
             return True
     return False
+
+
+def _none_planned(values: Iterable[Any]) -> bool:
+    # A constructor's own object has no sites yet.
+    return all([x._is_live for x in list(values)[1:] if isinstance(x, HasCoordinates)])
 
 
 def _refuse_export(function: Callable[..., Any], arguments: object) -> None:
@@ -63,23 +93,25 @@ def _refuse_export(function: Callable[..., Any], arguments: object) -> None:
         )
 
 
-def _guarded(function: _Function, always: bool) -> _Function:
+def _guarded(function: _Function, applies: Callable[[list[Any]], bool] | None) -> _Function:
     @functools.wraps(function)
     def run(*args: Any, **kwargs: Any) -> Any:
         if is_dynamo_compiling():
-            if always or _any_live([*args, *kwargs.values()]):
+            if applies is None or applies([*args, *kwargs.values()]):
                 return _between_graphs(function, args, kwargs)
         elif get_eval_frame_callback():  # Between two graphs, the compiler waits for the next call.
-            if always or _between_graphs(_any_live, [[*args, *kwargs.values()]], {}):
+            if applies is None or _between_graphs(applies, [[*args, *kwargs.values()]], {}):
                 return _between_graphs(function, args, kwargs)
-        elif is_compiling() and (always or _any_live([*args, *kwargs.values()])):
+        elif in_jit_trace():
+            refuse_jit_trace()
+        elif is_compiling() and (applies is None or applies([*args, *kwargs.values()])):
             _refuse_export(function, (args, kwargs))
         return function(*args, **kwargs)
 
     return cast(_Function, run)
 
 
-_WRAPPER_CODE = _guarded(_any_live, True).__code__
+_WRAPPER_CODE = _guarded(_any_live, None).__code__
 
 
 def untraced(function: _Function) -> _Function:
@@ -87,17 +119,38 @@ def untraced(function: _Function) -> _Function:
 
     A Function's backward needs this too, since a compiled training step may call it.
     """
-    return _guarded(function, True)
+    return _guarded(function, None)
 
 
 def untraced_if_live(function: _Function) -> _Function:
     """As `untraced`, except on plain tensors and on the sites of a `MapPlan`."""
-    return _guarded(function, False)
+    return _guarded(function, _any_live)
+
+
+def untraced_unless_planned(constructor: _Function) -> _Function:
+    """As `untraced`, for a constructor, except if it is given the key of a `MapPlan`'s sites."""
+    return _guarded(constructor, _none_planned)
 
 
 def untraced_methods(cls: _Class) -> _Class:
-    """`untraced` for the constructor and every public method that the class itself defines."""
+    """`untraced` for the constructor and every public method that the class itself defines.
+
+    Those that have one of these decorators already keep it.
+    """
     for name, member in list(vars(cls).items()):
-        if inspect.isfunction(member) and (name == "__init__" or not name.startswith("_")):
+        public = name == "__init__" or not name.startswith("_")
+        if public and inspect.isfunction(member) and member.__code__ is not _WRAPPER_CODE:
             setattr(cls, name, untraced(member))
     return cls
+
+
+def memoized(function: _Function) -> _Function:
+    """For a pure function of plain values. `torch.compile` takes its result for a constant."""
+    remembered = functools.lru_cache(1024)(function)
+
+    def constant(*args: Any) -> Any:
+        return remembered(*args)
+
+    # As torch.compiler.assume_constant_result, which would import the compiler.
+    constant._dynamo_marked_constant = True  # type: ignore[attr-defined]
+    return cast(_Function, constant)

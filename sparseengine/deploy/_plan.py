@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 from collections.abc import Mapping
 from typing import Any
@@ -9,28 +10,18 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .._arguments import choice, describe
-from .._frame import Bounds, Cells
+from .._arguments import choice, describe, per_axis
+from .._coords.geometry import RULES, Geometry, footprint
 from .._stored import load_state, save_state
-from .._traced.breaks import untraced
-from ..functional._operands import check_sparse
-from ..functional._sites import _geometry
+from .._torch.tracing import untraced
 from ..kernel_shape import KernelShape
+from ..key import key_of
 from ..tensor import SparseTensor
-from ._keys import PlannedKey
-from ._steps import INPUT, KINDS, Builder, Step, question
+from ._inputs import TENSOR_KINDS, as_native, plain
+from ._sites import PlannedSites
+from ._steps import INPUT, KINDS, LAYER_KINDS, Builder, Step, Steps
 
-
-def _plain(value: Any) -> Any:
-    """With each sparse tensor replaced by its features."""
-    if isinstance(value, SparseTensor):
-        return value.features
-    if isinstance(value, dict):
-        return {name: _plain(item) for name, item in value.items()}
-    if isinstance(value, (tuple, list)):
-        items = [_plain(item) for item in value]
-        return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
-    return value
+_MARK = "plan_"
 
 
 def _tuples(value: Any) -> Any:
@@ -47,10 +38,16 @@ class _Planned(nn.Module):
         self.training = model.training
 
     def forward(self, features: Tensor, maps: dict[str, Tensor], *args: Any) -> Any:
+        plan = self._plan
         if not isinstance(maps, Mapping):
             raise TypeError(f"maps must be the result of MapPlan.build, got {describe(maps)}")
-        x = SparseTensor(features, PlannedKey(self._plan, maps, INPUT))
-        return _plain(self.model(x, *args))
+        if any([name.startswith(_MARK) and name != plan._mark for name in maps]):
+            raise ValueError(
+                "these maps were built by another plan, whose layers or bounds differ; build them "
+                "with this model's plan"
+            )
+        x = SparseTensor(features, key_of(PlannedSites(plan._steps, maps, INPUT)))
+        return plain(self.model(TENSOR_KINDS[plan._input].from_native(x), *args))
 
 
 class MapPlan:
@@ -59,6 +56,11 @@ class MapPlan:
     `build` makes those maps for any scan, as plain tensors, and `wrap` gives a module that takes
     them. That module does no work on coordinates, so it compiles and exports as one graph.
 
+    Args:
+        model: A module of native, MinkowskiEngine or spconv layers.
+        x: An example of its input: a native, MinkowskiEngine or spconv sparse tensor.
+        *args: Its other arguments.
+
     >>> model = se.nn.Conv(1, 4, kernel_size=2, stride=2, ndim=1)
     >>> x = se.SparseTensor(torch.ones(3, 1), torch.tensor([[0, 0], [0, 1], [0, 7]]))
     >>> plan = MapPlan(model, x)
@@ -66,42 +68,35 @@ class MapPlan:
     True
     """
 
-    def __init__(self, model: nn.Module, x: SparseTensor, *args: Any) -> None:
-        check_sparse(x, "MapPlan")
+    # The name of an entry that `build` adds to the maps. It is a digest of the plan, so that the
+    # wrapped module refuses another plan's maps, and so does a program exported from it, since
+    # that stores the names of its inputs. A plan of format version 1 has none.
+    _mark: str | None = None
+
+    def __init__(self, model: nn.Module, x: Any, *args: Any) -> None:
+        self._input, x = as_native(x, "MapPlan")
         wrapped = self.wrap(model)
-        self._steps: list[Step] = []
-        self._answers: dict[str, str] = {}
-        self._grids: dict[str, tuple[Cells, Bounds | None]] = {INPUT: (x.stride, x.bounds)}
-        self._learning: Builder | None = Builder(x.key)
+        self._steps = Steps({INPUT: (x.stride, x.bounds)})
+        builder = self._steps.learning = Builder(x._sites.live())
         buffers = {name: buffer.clone() for name, buffer in wrapped.named_buffers()}
-        inputs = x.features.clone(), self._learning.maps, *args
+        inputs = x.features.clone(), builder.maps, *args
         with torch.no_grad(), torch.random.fork_rng([x.device] if x.features.is_cuda else []):
             torch.func.functional_call(wrapped, buffers, inputs)
-        self._learning = None
-
-    def _answer(self, step: Step) -> str:
-        asked = question(step)
-        if asked not in self._answers:
-            if self._learning is None:
-                raise ValueError(
-                    "the model needs a map that it did not need when the plan was made; make a "
-                    "plan of this model, in this mode"
-                )
-            self._steps.append(step)
-            answer = self._answers[asked] = self._learning.answer(step)
-            if step.kind == "sites":
-                key = self._learning.keys[answer]
-                self._grids[answer] = key.stride, key.bounds
-        return self._answers[asked]
+        self._steps.learning = None
+        self._mark = _MARK + hashlib.sha256(self.to_json().encode()).hexdigest()[:16]
 
     @untraced
-    def build(self, x: SparseTensor) -> dict[str, Tensor]:
-        """The maps for the sites of `x`, which has the stride and the bounds of the example.
+    def build(self, x: Any) -> dict[str, Tensor]:
+        """Builds the maps for one scan.
 
-        The tensors are int32 or int64, on the device of `x`, and must not be written to.
+        Args:
+            x: A sparse tensor with the stride and the bounds (or spatial shape) of the example.
+
+        Returns:
+            int32 and int64 tensors by name, on the device of `x`. They must not be written to.
         """
-        check_sparse(x, "MapPlan.build")
-        stride, bounds = self._grids[INPUT]
+        _, x = as_native(x, "MapPlan.build")
+        stride, bounds = self._steps.grids[INPUT]
         if (x.stride, x.bounds) != (stride, bounds):
             raise ValueError(
                 f"the plan is for stride {stride} and bounds {bounds}, "
@@ -109,45 +104,65 @@ class MapPlan:
             )
         # Training cannot save inference tensors.
         with torch.inference_mode(False):
-            builder = Builder(x.key)
-            for step in self._steps:
-                if builder.answer(step) != self._answers[question(step)]:
+            builder = Builder(x._sites.live())
+            for step, answer in self._steps.answered:
+                if builder.answer(step) != answer:
                     raise ValueError("these sites do not derive from each other as in the plan")
+            if self._mark is not None:
+                builder.maps[self._mark] = torch.zeros((), dtype=torch.int32, device=x.device)
         return builder.maps
 
     def wrap(self, model: nn.Module) -> nn.Module:
-        """A module that shares the model, and is called as `module(features, maps, *args)`.
+        """Makes the module that takes the maps.
 
-        It returns what the model does, with each sparse tensor replaced by its features.
+        Args:
+            model: The model of the plan, or one that needs the same maps.
+
+        Returns:
+            A module that shares the model, and is called as `module(features, maps, *args)` with
+            features [rows, C]. It returns what the model does, with each sparse tensor replaced by
+            its features.
         """
         if not isinstance(model, nn.Module):
             raise TypeError(f"the model must be a torch.nn.Module, got {describe(model)}")
+        if self._input not in TENSOR_KINDS:
+            raise ValueError(f"the plan is for {self._input} layers, and this model has none")
         return _Planned(model, self)
 
     def to_json(self) -> str:
         """The plan as text, to store beside an exported program."""
-        steps = [[*step, self._answers[question(step)]] for step in self._steps]
+        steps = [[*step, answer] for step, answer in self._steps.answered]
         return json.dumps(
-            save_state(grids=self._grids, steps=steps),
+            save_state(2, grids=self._steps.grids, steps=steps, input=self._input, mark=self._mark),
             default=lambda shape: {"offsets": shape.offsets.tolist()},
         )
 
     @classmethod
     def from_json(cls, text: str | bytes) -> MapPlan:
-        """Undoes `to_json`; the model is not needed."""
+        """Restores a plan; the model is not needed.
+
+        Args:
+            text: What `to_json` returned.
+
+        Returns:
+            A plan that builds the same maps.
+        """
         plan = cls.__new__(cls)
-        plan._steps, plan._answers, plan._learning = [], {}, None
         try:
-            grids, steps = load_state(json.loads(text), "MapPlan", "grids", "steps")
-            plan._grids = {name: _tuples(grids[name]) for name in (INPUT, *grids)}
-            for kind, source, target, layer, answer in _tuples(steps):
-                step = Step(choice(kind, "a stored step", KINDS), source, target, layer)
+            state = json.loads(text)
+            grids, steps = load_state(state, "MapPlan", "grids", "steps", newest=2)
+            plan._input, plan._mark = state.get("input", "native"), state.get("mark")
+            plan._steps = Steps({name: _tuples(grids[name]) for name in (INPUT, *grids)})
+            for kind, source, target, settings, answer in _tuples(steps):
+                step = Step(choice(kind, "a stored step", KINDS), source, target, settings)
                 if source not in grids or (target is not None and target not in grids):
                     raise KeyError(f"{source} or {target}")
-                if kind not in ("coordinates", "items"):
-                    _geometry(*layer)
-                plan._steps.append(step)
-                plan._answers[question(step)] = answer
+                if kind in LAYER_KINDS:
+                    choice(Geometry(*settings).rule, "a stored rule", RULES)
+                    footprint(Geometry(*settings))
+                elif kind == "respaced":
+                    per_axis(settings, len(grids[source][0]), "a stored stride")
+                plan._steps.add(step, answer)
         except (json.JSONDecodeError, KeyError, TypeError) as error:
             raise ValueError(f"the stored MapPlan is damaged: {error!r}") from None
         return plan
@@ -156,4 +171,4 @@ class MapPlan:
         return MapPlan.from_json, (self.to_json(),)
 
     def __repr__(self) -> str:
-        return f"MapPlan(sets={len(self._grids)}, steps={len(self._steps)})"
+        return f"MapPlan(sets={len(self._steps.grids)}, steps={len(self._steps.answered)})"

@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_leaves
+
+from .._torch.pytrees import tree_leaves
 
 
 def dynamic_rows(*arguments: Any) -> torch.export.ShapesCollection:

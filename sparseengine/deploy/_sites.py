@@ -1,21 +1,18 @@
-"""Keys that read a plan's tensors where other keys would ask a manager."""
+"""Coordinate sets that read a plan's tensors where live ones would ask the native manager."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, NoReturn
+from collections.abc import Mapping
+from typing import Any, NoReturn
 
-import torch
 from torch import Tensor
 
-from .._backends.maps import RowMap
-from .._frame import Bounds
-from .._traced.pairs import Pairs
-from ..functional._sites import Geometry
-from ..key import CoordinateKey
-from ._steps import Step
-
-if TYPE_CHECKING:
-    from ._plan import MapPlan
+from .._coords.geometry import Geometry
+from .._coords.grid import Cells
+from .._coords.pairs import Pairs
+from .._coords.row_map import RowMap
+from .._coords.sites import Sites
+from ._steps import Step, Steps
 
 
 def _unplanned(what: str) -> NoReturn:
@@ -26,99 +23,77 @@ def _unplanned(what: str) -> NoReturn:
     )
 
 
-class PlannedKey(CoordinateKey):
-    """One of a plan's sets, during one call."""
+class PlannedSites:
+    """Implements `Sites` for one of a plan's sets, during one call."""
 
-    _live = False
+    is_live = False
 
-    def __init__(self, plan: MapPlan, maps: dict[str, Tensor], name: str) -> None:
-        self._plan, self._maps, self._name = plan, maps, name
+    def __init__(self, steps: Steps, maps: Mapping[str, Tensor], name: str) -> None:
+        self._steps, self._maps, self._name = steps, maps, name
+        self._order = self._tensor(f"{name}_order")
+        self.stride, self.bounds = steps.grids[name]
+        self.rows, self.device = self._order.shape[0], self._order.device
 
-    def _ask(self, kind: str, target: Any = None, layer: Geometry | None = None) -> str:
-        if target is not None and not isinstance(target, PlannedKey):
-            _unplanned("sites that do not come from the model's input")
-        name = None if target is None else target._name
-        return self._plan._answer(
-            Step(kind, self._name, name, () if layer is None else layer.arguments)
-        )
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, PlannedSites) and self._name == other._name
+
+    def __hash__(self) -> int:
+        return hash(self._name)
+
+    @property
+    def batch_size(self) -> int:
+        return self._tensor(f"{self._ask('items')}_batch").shape[0]
+
+    def coordinates(self) -> Tensor:
+        return self._tensor(f"{self._ask('coordinates')}_coordinates")
+
+    def items(self) -> RowMap:
+        return RowMap(None, self._tensor(f"{self._ask('items')}_items"), self.rows, self.batch_size)
+
+    def output(self, layer: Geometry) -> Sites:
+        return self._derived("sites", layer)
+
+    def offset_map(self, output: Sites, layer: Geometry) -> Pairs:
+        target = _planned(output)
+        return self._pairs(self._ask("pairs", target._name, layer), target, layer)
+
+    def row_map(self, output: Sites, layer: Geometry) -> RowMap:
+        target = _planned(output)
+        name = self._ask("cells", target._name, layer)
+        if name.startswith("pairs"):
+            return self._pairs(name, target, layer).row_map()
+        if layer.transposed:
+            return RowMap(self._tensor(name), None, self.rows, target.rows)
+        return RowMap(None, self._tensor(name), self.rows, target.rows)
+
+    def respaced(self, stride: Cells) -> Sites:
+        return self._derived("respaced", stride)
+
+    def item_origins(self) -> Sites:
+        return self._derived("origins", ())
+
+    def live(self) -> NoReturn:
+        _unplanned("what this operation needs of its sites")
+
+    def _ask(self, kind: str, target: str | None = None, settings: tuple[Any, ...] = ()) -> str:
+        return self._steps.answer(Step(kind, self._name, target, settings))
+
+    def _derived(self, kind: str, settings: tuple[Any, ...]) -> PlannedSites:
+        return PlannedSites(self._steps, self._maps, self._ask(kind, None, settings))
 
     def _tensor(self, name: str) -> Tensor:
         if name not in self._maps:
             raise ValueError(f"the maps lack {name!r}; build them with this model's plan")
         return self._maps[name]
 
-    def _output(self, layer: Geometry, sites: Any) -> PlannedKey:
-        given = None if sites is None or isinstance(sites, str) else getattr(sites, "key", sites)
-        return PlannedKey(self._plan, self._maps, self._ask("sites", given, layer))
-
-    def _named_pairs(self, name: str, output: Any, layer: Geometry) -> Pairs:
+    def _pairs(self, name: str, target: PlannedSites, layer: Geometry) -> Pairs:
         inputs, outputs = self._tensor(f"{name}_inputs"), self._tensor(f"{name}_outputs")
         if layer.transposed:
             inputs, outputs = outputs, inputs
-        return Pairs(inputs, outputs, self._tensor(f"{name}_starts"), self._order, output._order)
+        return Pairs(inputs, outputs, self._tensor(f"{name}_starts"), self._order, target._order)
 
-    def _pairs(self, output: CoordinateKey, layer: Geometry) -> Pairs:
-        return self._named_pairs(self._ask("pairs", output, layer), output, layer)
 
-    def _row_map(self, output: CoordinateKey, layer: Geometry) -> RowMap:
-        name = self._ask("cells", output, layer)
-        if name.startswith("pairs"):
-            return self._named_pairs(name, output, layer).row_map()
-        if layer.transposed:
-            return RowMap(self._tensor(name), None, self._rows, output._rows)
-        return RowMap(None, self._tensor(name), self._rows, output._rows)
-
-    def _items(self) -> RowMap:
-        return RowMap(
-            None, self._tensor(f"{self._ask('items')}_items"), self._rows, self.batch_size
-        )
-
-    @property
-    def _order(self) -> Tensor:
-        return self._tensor(f"{self._name}_order")
-
-    @property
-    def _rows(self) -> int:
-        return self._order.shape[0]
-
-    @property
-    def _coordinates(self) -> Tensor:
-        return self._tensor(f"{self._ask('coordinates')}_coordinates")
-
-    @property
-    def batch_size(self) -> int:
-        return self._tensor(f"{self._ask('items')}_batch").shape[0]
-
-    @property
-    def stride(self) -> tuple[int, ...]:
-        return self._plan._grids[self._name][0]
-
-    @property
-    def ndim(self) -> int:
-        return len(self.stride)
-
-    @property
-    def bounds(self) -> Bounds | None:
-        return self._plan._grids[self._name][1]
-
-    @property
-    def device(self) -> torch.device:
-        return self._order.device
-
-    @property
-    def _state(self) -> NoReturn:  # type: ignore[override]
-        _unplanned("what this operation needs of its sites")
-
-    _native = _state
-
-    def __len__(self) -> int:
-        return self._rows
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, PlannedKey) and self._name == other._name
-
-    def __hash__(self) -> int:
-        return hash(self._name)
-
-    def __repr__(self) -> str:
-        return f"CoordinateKey({self._name} of a MapPlan, stride={self.stride})"
+def _planned(sites: Sites) -> PlannedSites:
+    if not isinstance(sites, PlannedSites):
+        _unplanned("sites that do not come from the model's input")
+    return sites

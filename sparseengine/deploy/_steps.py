@@ -1,8 +1,9 @@
 """What a network asks of its coordinates, and how a scan answers.
 
-Sets and maps have names. A step asks about the set `source`, and its answer is a name:
+Sets and maps have names. A step is one call of a `Sites` method on the set `source`, and its answer
+is a name:
 
-- "sites": the output set of a layer; `target` names given sites, if any.
+- "sites", "respaced", "origins": another set.
 - "pairs": the kernel map of a layer from `source` to `target`.
 - "cells": as "pairs", but one parent per row if the layer allows.
 - "coordinates", "items": the set's coordinates, or only their batch indices.
@@ -15,73 +16,105 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from .._traced.pairs import order_of, pairs_of
-from ..functional._sites import _geometry, offset_map, output_key, row_map
+from .._coords.geometry import Geometry, footprint
+from .._coords.grid import Bounds, Cells
+from .._coords.live import LiveSites
 from ..kernel_shape import KernelShape
-from ..key import CoordinateKey
 
 INPUT = "sites0"
-KINDS = ("sites", "pairs", "cells", "coordinates", "items")
+LAYER_KINDS = ("sites", "pairs", "cells")
+KINDS = (*LAYER_KINDS, "respaced", "origins", "coordinates", "items")
 
 
 class Step(NamedTuple):
     kind: str
     source: str
     target: str | None = None
-    layer: tuple[Any, ...] = ()  # The `arguments` of its Geometry.
+    settings: tuple[Any, ...] = ()  # The fields of a Geometry, or a stride.
 
 
 def question(step: Step) -> str:
     """The step as text, which any tracer can look up."""
-    layer = [part._bytes if isinstance(part, KernelShape) else part for part in step.layer]
-    return f"{step.kind} {step.source} {step.target} {layer}"
+    settings = [part._bytes if isinstance(part, KernelShape) else part for part in step.settings]
+    return f"{step.kind} {step.source} {step.target} {settings}"
 
 
 class Builder:
     """Answers steps on one scan, and collects the tensors that they need."""
 
-    def __init__(self, key: CoordinateKey) -> None:
-        self.keys: dict[str, CoordinateKey] = {}
+    def __init__(self, sites: LiveSites) -> None:
+        self.sets: dict[str, LiveSites] = {}
         self.maps: dict[str, Tensor] = {}
         self._map_names: dict[Any, str] = {}
-        self._set_name(key)
+        self._name_of(sites)
 
-    def _set_name(self, key: CoordinateKey) -> str:
-        for name, known in self.keys.items():
-            if known == key:
+    def _name_of(self, sites: LiveSites) -> str:
+        for name, known in self.sets.items():
+            if known == sites:
                 return name
-        name = f"sites{len(self.keys)}"
-        self.keys[name] = key
-        self.maps[f"{name}_order"] = order_of(key._state.side, key.device)
+        name = f"sites{len(self.sets)}"
+        self.sets[name] = sites
+        self.maps[f"{name}_order"] = sites.state.order.explicit(sites.device)
         return name
 
     def answer(self, step: Step) -> str:
-        key = self.keys[step.source]
+        sites = self.sets[step.source]
         if step.kind == "coordinates":
-            self.maps[f"{step.source}_coordinates"] = key._coordinates.clone()
+            self.maps[f"{step.source}_coordinates"] = sites.coordinates().clone()
             return step.source
         if step.kind == "items":
-            self.maps[f"{step.source}_items"] = key._coordinates[:, 0].clone()
-            self.maps[f"{step.source}_batch"] = torch.arange(key.batch_size, device=key.device)
+            self.maps[f"{step.source}_items"] = sites.coordinates()[:, 0].clone()
+            self.maps[f"{step.source}_batch"] = torch.arange(sites.batch_size, device=sites.device)
             return step.source
-        layer = _geometry(*step.layer)
-        target: Any = None if step.target is None else self.keys[step.target]
-        if step.kind == "sites":
-            return self._set_name(output_key(key, layer, target))
+        if step.kind == "respaced":
+            return self._name_of(sites.respaced(step.settings))
+        if step.kind == "origins":
+            return self._name_of(sites.item_origins())
+        layer = Geometry(*step.settings)
+        if step.kind == "sites":  # Format version 1 also noted sites that were given.
+            return step.target or self._name_of(sites.output(layer))
+        return self._map_name(step.kind, sites, self.sets[str(step.target)], layer)
+
+    def _map_name(self, kind: str, source: LiveSites, target: LiveSites, layer: Geometry) -> str:
         # A transposed layer shares the map of the layer that it undoes.
-        fine, coarse = (target, key) if layer.transposed else (key, target)
-        forward = layer._replace(transposed=False)
-        kind = "cells" if step.kind == "cells" and layer.tiles else "pairs"
-        identity = kind, fine, coarse, layer.shape
+        fine, coarse = (target, source) if layer.transposed else (source, target)
+        offsets, _, tiles = footprint(layer)
+        kind = kind if tiles else "pairs"
+        identity = kind, fine, coarse, offsets
         if identity not in self._map_names:
             name = self._map_names[identity] = f"{kind}{len(self._map_names)}"
             if kind == "cells":
-                parents: Any = row_map(fine, coarse, forward).targets
+                parents: Any = fine.cell_map(coarse).targets
                 self.maps[name] = parents.detach()
             else:
-                offsets: Any = offset_map(fine, coarse, forward)
-                for part, tensor in zip(
-                    ("inputs", "outputs", "starts"), pairs_of(offsets).tensors(), strict=False
-                ):
-                    self.maps[f"{name}_{part}"] = tensor
+                pairs = fine.offset_map(coarse, layer._replace(transposed=False)).pairs()
+                for part in ("inputs", "outputs", "starts"):
+                    self.maps[f"{name}_{part}"] = getattr(pairs, part)
         return self._map_names[identity]
+
+
+class Steps:
+    """A plan's steps in order, with their answers, and the stride and bounds of each set."""
+
+    def __init__(self, grids: dict[str, tuple[Cells, Bounds | None]]) -> None:
+        self.grids = grids
+        self.answered: list[tuple[Step, str]] = []
+        self.learning: Builder | None = None  # Answers new steps while the plan is made.
+        self._answers: dict[str, str] = {}
+
+    def add(self, step: Step, answer: str) -> None:
+        self.answered.append((step, answer))
+        self._answers[question(step)] = answer
+
+    def answer(self, step: Step) -> str:
+        asked = question(step)
+        if asked not in self._answers:
+            if self.learning is None:
+                raise ValueError(
+                    "the model needs a map that it did not need when the plan was made; make a "
+                    "plan of this model, in this mode"
+                )
+            self.add(step, answer := self.learning.answer(step))
+            if sites := self.learning.sets.get(answer):
+                self.grids[answer] = sites.stride, sites.bounds
+        return self._answers[asked]

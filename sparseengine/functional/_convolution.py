@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING
 import torch
 
 from .._arguments import Ints
-from .._traced.breaks import untraced_if_live
+from .._coords.geometry import Geometry, geometry
+from .._torch.tracing import untraced_if_live
 from ..kernel_shape import KernelSize
-from ._gemm import convolve
+from ._gemm import checked_parameters, convolve
 from ._operands import check_sparse
-from ._sites import Geometry, Sites, geometry, offset_map, output_key
+from ._sites import RuleOrSites, output_sites
 
 if TYPE_CHECKING:
     from ..tensor import SparseTensor
@@ -19,14 +20,16 @@ if TYPE_CHECKING:
 
 def apply_conv(
     x: SparseTensor,
+    layer: Geometry,
+    given: RuleOrSites,
     weight: torch.Tensor,
     bias: torch.Tensor | None,
-    layer: Geometry,
     groups: int,
-    sites: Sites,
 ) -> SparseTensor:
-    key = output_key(x.key, layer, sites)
-    return x._on(key, convolve(x.features, weight, bias, offset_map(x.key, key, layer), groups))
+    source = x._key._sites
+    target = output_sites(source, layer, given)
+    offsets = source.offset_map(target, layer)
+    return x._on_sites(target, convolve(x._features, weight, bias, offsets, groups))
 
 
 @untraced_if_live
@@ -40,7 +43,7 @@ def conv(
     padding: Ints = 0,
     dilation: Ints = 1,
     groups: int = 1,
-    sites: Sites = None,
+    sites: RuleOrSites = None,
 ) -> SparseTensor:
     """y[p] = bias + the sum over k of x[p + offset[k] * dilation * x.stride] @ weight[k].
 
@@ -60,7 +63,7 @@ def conv(
     """
     check_sparse(x, "conv")
     layer = geometry(x.ndim, kernel_size, stride, padding, dilation, sites)
-    return apply_conv(x, weight, bias, layer, groups, sites)
+    return apply_conv(x, layer, sites, *checked_parameters(weight, bias, groups))
 
 
 @untraced_if_live
@@ -75,7 +78,7 @@ def conv_transpose(
     output_padding: Ints = 0,
     dilation: Ints = 1,
     groups: int = 1,
-    sites: Sites = None,
+    sites: RuleOrSites = None,
 ) -> SparseTensor:
     """Each x[p] @ weight[k] is added to y[p + offset[k] * dilation * y.stride].
 
@@ -89,4 +92,4 @@ def conv_transpose(
     """
     check_sparse(x, "conv_transpose")
     layer = geometry(x.ndim, kernel_size, stride, padding, dilation, sites, True, output_padding)
-    return apply_conv(x, weight, bias, layer, groups, sites)
+    return apply_conv(x, layer, sites, *checked_parameters(weight, bias, groups))

@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from .._arguments import INT32_MAX, INT32_MIN, int32_coordinates, integer
-from .._traced.breaks import untraced_if_live
+from .._coords.live import insert
+from .._primitives.reduce import move_rows
+from .._torch.tracing import untraced_if_live
 from ._dense import cell_bounds, cells_of, dense_window
 from ._operands import check_sparse
-from ._reduce import move_rows
 
 if TYPE_CHECKING:
     from ..tensor import SparseTensor
@@ -23,7 +24,7 @@ def _position(value: Any, name: str) -> int | None:
 
 def _closed(x: SparseTensor, ranges: Sequence[_Range]) -> list[range]:
     """Open ends run to the bounds, or else as far as the dense form does."""
-    first, sizes = dense_window(x.key)
+    first, sizes = dense_window(x._sites)
     closed = []
     for axis, ((start, stop, step), low, size) in enumerate(zip(ranges, first, sizes, strict=True)):
         high = low + size
@@ -42,31 +43,31 @@ def _closed(x: SparseTensor, ranges: Sequence[_Range]) -> list[range]:
 
 
 def _take(x: SparseTensor, ranges: Sequence[_Range]) -> SparseTensor:
-    axes, cells, frame = _closed(x, ranges), cells_of(x.key), x.key._frame
+    sites = x._sites.live()
+    axes, cells, grid = _closed(x, ranges), cells_of(sites), sites.grid
     start, stop, step = cells.new_tensor([[axis.start, axis.stop, axis.step] for axis in axes]).T
     mask = ((cells >= start) & (cells < stop) & ((cells - start) % step == 0)).all(1)
 
     # A step makes the grid coarser, and its sites must then be multiples of the new stride.
-    stride = tuple(axis.step * old for axis, old in zip(axes, frame.stride, strict=True))
-    shift = [axis.start % axis.step * old for axis, old in zip(axes, frame.stride, strict=True)]
+    stride = tuple(axis.step * old for axis, old in zip(axes, grid.stride, strict=True))
+    shift = [axis.start % axis.step * old for axis, old in zip(axes, grid.stride, strict=True)]
     lower = tuple(axis.start // axis.step * new for axis, new in zip(axes, stride, strict=True))
     upper = tuple(low + len(axis) * new for low, axis, new in zip(lower, axes, stride, strict=True))
-    sliced = frame._replace(stride=stride, bounds=(lower, upper))
-    if stride == frame.stride:
-        key, rows = x.manager._select(x.key, mask, sliced)
-        return x._on(key, move_rows(x.features, rows))
+    sliced = grid._replace(stride=stride, bounds=(lower, upper))
+    if stride == grid.stride:
+        kept, rows = sites.select(mask, sliced.bounds)
+        return x._on_sites(kept, move_rows(x.features, rows))
 
-    kept, rows = x.manager._select(x.key, mask)
-    if any(shift) and (frame.origin or frame.voxel_size):
-        origin, size = frame.origin or (0.0,) * x.ndim, frame.voxel_size or (1.0,) * x.ndim
+    kept, rows = sites.select(mask)
+    if any(shift) and (grid.origin or grid.voxel_size):
+        origin, size = grid.origin or (0.0,) * x.ndim, grid.voxel_size or (1.0,) * x.ndim
         sliced = sliced._replace(
             origin=tuple(o + s * v for o, s, v in zip(origin, shift, size, strict=True))
         )
-    moved = kept._coordinates.long() - cells.new_tensor([0, *shift])
-    key = x.manager._insert(int32_coordinates(moved), sliced, False, None if any(shift) else x.key)[
-        0
-    ]
-    return x._on(key, move_rows(x.features, rows))
+    moved = kept.coordinates().long() - cells.new_tensor([0, *shift])
+    relative = None if any(shift) else sites
+    coarse = insert(x.manager, int32_coordinates(moved), sliced, False, relative).sites
+    return x._on_sites(coarse, move_rows(x.features, rows))
 
 
 @untraced_if_live
@@ -92,7 +93,7 @@ def crop(
         if count is None or integer(count, "size", -1, 2**32) == -1:
             ranges.append((start, None, 1))
         else:
-            start = dense_window(x.key)[0][axis] if start is None else start
+            start = dense_window(x._sites)[0][axis] if start is None else start
             ranges.append((start, start + int(count), 1))
     return _take(x, ranges)
 
@@ -123,7 +124,7 @@ def slice_cells(x: SparseTensor, index: Any) -> SparseTensor:
     gap = items.index(Ellipsis) if given < len(items) else len(items)
     items[gap : gap + 1] = [slice(None)] * (x.ndim - given)
 
-    bounds = cell_bounds(x.key)
+    bounds = cell_bounds(x._sites)
     ranges: list[_Range] = []
     for axis, item in enumerate(items):
         ends = [_position(item.start, "start"), _position(item.stop, "stop")]

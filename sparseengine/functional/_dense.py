@@ -19,54 +19,63 @@ from .._arguments import (
     integer,
     per_axis,
 )
-from .._frame import Cells, Frame
-from .._traced.breaks import untraced_if_live
-from ..key import CoordinateKey
+from .._coords.grid import Cells, Grid
+from .._coords.live import insert
+from .._coords.sites import Sites
+from .._primitives.reduce import REDUCTIONS, merge_rows
+from .._torch.tracing import untraced_if_live
+from ..key import CoordinateKey, key_of
 from ..manager import CoordinateManager
 from ._operands import check_sparse
-from ._reduce import REDUCTIONS
-from ._voxelization import merge_rows
 
 if TYPE_CHECKING:
     from ..tensor import SparseTensor
 
 
-def cells_of(key: CoordinateKey) -> torch.Tensor:
+def cells_of(sites: Sites) -> torch.Tensor:
     """int64 [rows, D]: the coordinates in units of the stride."""
-    coordinates = key._coordinates[:, 1:].long()
+    coordinates = sites.coordinates()[:, 1:].long()
     return (
-        coordinates if max(key.stride) == 1 else coordinates // coordinates.new_tensor(key.stride)
+        coordinates
+        if max(sites.stride) == 1
+        else coordinates // coordinates.new_tensor(sites.stride)
     )
 
 
-def cell_bounds(key: CoordinateKey) -> tuple[Cells, Cells] | None:
-    if key.bounds is None:
+def cell_bounds(sites: Sites) -> tuple[Cells, Cells] | None:
+    if sites.bounds is None:
         return None
     lower, upper = (
-        tuple(edge // step for edge, step in zip(side, key.stride, strict=True))
-        for side in key.bounds
+        tuple(edge // step for edge, step in zip(side, sites.stride, strict=True))
+        for side in sites.bounds
     )
     return lower, upper
 
 
 def dense_window(
-    key: CoordinateKey, shape: Sequence[int] | None = None, begin: Ints | None = None
+    sites: Sites, shape: Sequence[int] | None = None, begin: Ints | None = None
 ) -> tuple[Cells, Cells]:
     """(first cell, shape) of the dense form, which is checked to hold every site."""
-    bounds = cell_bounds(key)
+    bounds = cell_bounds(sites)
     if bounds is not None and shape is None and begin is None:
         return bounds[0], tuple(high - low for low, high in zip(*bounds, strict=True))
-    low, high = (side.tolist() for side in cells_of(key).aminmax(dim=0)) if len(key) else ([], [])
+    low, high = (
+        (side.tolist() for side in cells_of(sites).aminmax(dim=0)) if sites.rows else ([], [])
+    )
     if begin is not None:
-        first = per_axis(begin, key.ndim, "begin", INT32_MIN, INT32_MAX)
+        first = per_axis(begin, len(sites.stride), "begin", INT32_MIN, INT32_MAX)
     elif bounds is not None:
         first = bounds[0]
     else:
-        first = tuple(min(cell, 0) for cell in low) if low and shape is None else (0,) * key.ndim
+        first = (
+            tuple(min(cell, 0) for cell in low)
+            if low and shape is None
+            else (0,) * len(sites.stride)
+        )
     if shape is None:
         ends = bounds[1] if bounds else [cell + 1 for cell in high] or first
         shape = [max(end - start, 0) for start, end in zip(first, ends, strict=True)]
-    sizes = per_axis(shape, key.ndim, "shape", 0, 2**32)
+    sizes = per_axis(shape, len(sites.stride), "shape", 0, 2**32)
     if any(
         a < start or b >= start + size
         for a, b, start, size in zip(low, high, first, sizes, strict=False)
@@ -79,13 +88,13 @@ def dense_window(
     return first, sizes
 
 
-def _indices(key: CoordinateKey, first: Cells) -> torch.Tensor:
+def _indices(sites: Sites, first: Cells) -> torch.Tensor:
     """int64 [1 + D, rows]"""
-    cells = cells_of(key)
-    return torch.cat([key._coordinates[:, :1], cells - cells.new_tensor(first)], 1).T
+    cells = cells_of(sites)
+    return torch.cat([sites.coordinates()[:, :1], cells - cells.new_tensor(first)], 1).T
 
 
-def _scatter(
+def scatter_dense(
     features: torch.Tensor, indices: Sequence[torch.Tensor], shape: Sequence[int], channel_axis: int
 ) -> torch.Tensor:
     """A dense tensor of `shape` with the channels inserted at `channel_axis`."""
@@ -121,10 +130,10 @@ def to_dense(
     [[[0.0, 1.0, 0.0]]]
     """
     check_sparse(x, "to_dense")
-    first, sizes = dense_window(x.key, shape, begin)
-    return _scatter(
+    first, sizes = dense_window(x._sites, shape, begin)
+    return scatter_dense(
         x.features,
-        _indices(x.key, first).unbind(),
+        _indices(x._sites, first).unbind(),
         (x.batch_size, *sizes),
         1 + x.ndim if channels_last else 1,
     )
@@ -140,14 +149,14 @@ def to_coo(
     torch.Size([1, 5, 2])
     """
     check_sparse(x, "to_coo")
-    first, sizes = dense_window(x.key, shape, begin)
+    first, sizes = dense_window(x._sites, shape, begin)
     size = x.batch_size, *sizes, x.features.shape[1]
     if math.prod(size) >= 2**63:
         raise ValueError(
             f"a COO tensor of size {list(size)} is beyond torch's limit of 2^63 elements"
         )
     return torch.sparse_coo_tensor(
-        _indices(x.key, first), x.features, size, check_invariants=False
+        _indices(x._sites, first), x.features, size, check_invariants=False
     ).coalesce()
 
 
@@ -172,18 +181,24 @@ def to_bev(
     check_sparse(x, "to_bev")
     choice(reduce, "reduce", ("concatenate", *REDUCTIONS))
     axis = integer(axis, "axis", -x.ndim, x.ndim - 1) % x.ndim
-    first, sizes = dense_window(x.key, shape, begin)
-    indices = _indices(x.key, first)
+    first, sizes = dense_window(x._sites, shape, begin)
+    indices = _indices(x._sites, first)
     rest = [1 + other for other in range(x.ndim) if other != axis]
     plan = [sizes[column - 1] for column in rest]
     if reduce == "concatenate":
         stacked = indices[[0, 1 + axis, *rest]].unbind()
-        return _scatter(x.features, stacked, (x.batch_size, sizes[axis], *plan), 1).flatten(1, 2)
-    columns = x.key._coordinates.clone()
+        return scatter_dense(x.features, stacked, (x.batch_size, sizes[axis], *plan), 1).flatten(
+            1, 2
+        )
+    columns = x.coordinates
     columns[:, 1 + axis] = 0
-    key, first_rows, inverse = x.manager._insert(columns, x.key._frame._replace(bounds=None), True)
+    flat, first_rows, inverse = insert(
+        x.manager, columns, x._sites.live().grid._replace(bounds=None), True
+    )
     features = merge_rows(x.features, first_rows, inverse, reduce)
-    return _scatter(features, _indices(key, first)[[0, *rest]].unbind(), (x.batch_size, *plan), 1)
+    return scatter_dense(
+        features, _indices(flat, first)[[0, *rest]].unbind(), (x.batch_size, *plan), 1
+    )
 
 
 def dense_rows(
@@ -215,19 +230,22 @@ def dense_rows(
 
 
 def grid_key(
-    indices: torch.Tensor, first: Cells, sizes: Cells, frame: Frame, like: CoordinateKey | None
+    indices: torch.Tensor, first: Cells, sizes: Cells, grid: Grid, like: CoordinateKey | None
 ) -> CoordinateKey:
     """The key of distinct dense indices, bounded by the dense shape."""
-    lower = tuple(cell * step for cell, step in zip(first, frame.stride, strict=True))
+    lower = tuple(cell * step for cell, step in zip(first, grid.stride, strict=True))
     upper = tuple(
-        low + size * step for low, size, step in zip(lower, sizes, frame.stride, strict=True)
+        low + size * step for low, size, step in zip(lower, sizes, grid.stride, strict=True)
     )
     if min(lower) < INT32_MIN or any(
-        high - step > INT32_MAX for high, step in zip(upper, frame.stride, strict=True)
+        high - step > INT32_MAX for high, step in zip(upper, grid.stride, strict=True)
     ):
         raise ValueError(
             f"a grid from {lower} to {upper} is outside the int32 range of coordinates"
         )
-    rows = indices * indices.new_tensor([1, *frame.stride]) + indices.new_tensor([0, *lower])
+    rows = indices * indices.new_tensor([1, *grid.stride]) + indices.new_tensor([0, *lower])
     manager = CoordinateManager() if like is None else like.manager
-    return manager._insert(rows.int(), frame._replace(bounds=(lower, upper)), False, like)[0]
+    relative = None if like is None else like._sites.live()
+    return key_of(
+        insert(manager, rows.int(), grid._replace(bounds=(lower, upper)), False, relative).sites
+    )

@@ -1,170 +1,71 @@
-"""Gather-GEMM, the primitive behind every convolution.
-
-The two Functions are each other's derivatives, so gradients of any order exist. Inside them a
-weight is [volume, in / groups, groups, out / groups].
-"""
+"""Convolution on bare features: the way from a layer's parameters to the gather-GEMM primitive."""
 
 from __future__ import annotations
 
-from typing import Any
+from typing import NamedTuple
 
 import torch
-from torch.compiler import is_compiling
+from torch import Tensor
 
-from .._arguments import as_tensor, check_device, check_floating, integer
-from .._backends.dispatch import gemm_backend
-from .._backends.maps import OffsetMap
-from .._traced import gemm as traced
-from .._traced.breaks import untraced
-from .._traced.pairs import Pairs
+from .._arguments import as_tensor, integer
+from .._coords.offset_map import AnyOffsetMap
+from .._primitives import gemm
 from ..kernel_map import KernelMap
-from ._autograd import autocast_dtype
 from ._operands import map_input
-from ._reduce import column_sums
 
 
-class _GatherGemm(torch.autograd.Function):
-    @staticmethod
-    def forward(
-        ctx: Any,
-        features: torch.Tensor,
-        weight: torch.Tensor,
-        bias: torch.Tensor | None,
-        offsets: OffsetMap,
-    ) -> torch.Tensor:
-        wants_features, wants_weight = ctx.needs_input_grad[:2]
-        ctx.save_for_backward(
-            features if wants_weight else None, weight if wants_features else None
-        )
-        ctx.offsets, ctx.groups = offsets, weight.shape[2]
-        return gemm_backend(features).gather_gemm(features, weight, offsets, bias)
+class Epilogue(NamedTuple):
+    """What a convolution does to each row as it writes it, in this order."""
 
-    @staticmethod
-    @untraced
-    def backward(ctx: Any, grad: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-        features, weight = ctx.saved_tensors
-        wants_features, wants_weight, wants_bias, _ = ctx.needs_input_grad
-        grad = grad.contiguous()
-        return (
-            _input_gradient(grad, weight, ctx.offsets) if wants_features else None,
-            _WeightGradient.apply(features, grad, ctx.offsets, ctx.groups)
-            if wants_weight
-            else None,
-            column_sums(grad) if wants_bias else None,
-            None,
-        )
+    norm: Tensor | None  # [4, out]: a batch norm's mean, variance, weight and bias.
+    eps: float
+    residual: Tensor | None  # [output rows, out]
+    negative_slope: float | None  # Of a leaky ReLU.
 
 
-class _WeightGradient(torch.autograd.Function):
-    @staticmethod
-    def forward(
-        ctx: Any, features: torch.Tensor, grad: torch.Tensor, offsets: OffsetMap, groups: int
-    ) -> torch.Tensor:
-        ctx.save_for_backward(features, grad)
-        ctx.offsets = offsets
-        return gemm_backend(features).weight_gradient(features, grad, offsets, groups)
-
-    @staticmethod
-    @untraced
-    def backward(ctx: Any, weight: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-        features, grad = ctx.saved_tensors
-        wants_features, wants_grad = ctx.needs_input_grad[:2]
-        return (
-            _input_gradient(grad, weight, ctx.offsets) if wants_features else None,
-            _GatherGemm.apply(features, weight, None, ctx.offsets) if wants_grad else None,
-            None,
-            None,
-        )
+def _autocast_dtype(features: Tensor) -> torch.dtype | None:
+    """The type in which autocast wants a matrix product of these features done, if it is on."""
+    kind = "cpu" if features.is_cpu else features.device.type
+    if kind not in ("cpu", "cuda") and not torch.amp.is_autocast_available(kind):
+        return None
+    if not torch.is_autocast_enabled(kind) or not features.is_floating_point():
+        return None
+    return None if features.dtype == torch.float64 else torch.get_autocast_dtype(kind)
 
 
-def _input_gradient(grad: torch.Tensor, weight: torch.Tensor, offsets: OffsetMap) -> torch.Tensor:
-    return _GatherGemm.apply(grad, weight.transpose(1, 3), None, offsets.reverse())
-
-
-def checked_operands(
-    features: torch.Tensor,
-    weight: torch.Tensor,
-    bias: torch.Tensor | None,
-    volume: int,
-    groups: int,
-) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor | None]:
-    """The operands in one dtype, with the weight's groups on an axis of their own."""
-    weight, groups = as_tensor(weight, "weight"), integer(groups, "groups")
-    check_floating(features, "convolution")
-    if weight.ndim != 3 or weight.shape[0] != volume or weight.numel() == 0:
-        raise ValueError(
-            f"the weight must be [{volume}, in / groups, out] for a kernel of {volume} offsets, "
-            f"got {list(weight.shape)}"
-        )
-    _, depth, channels = weight.shape
-    if channels % groups:
-        raise ValueError(f"{groups} groups do not divide {channels} output channels")
-    if features.shape[1] != depth * groups:
-        raise ValueError(
-            f"Conv({depth * groups} -> {channels}) got features with {features.shape[1]} channels; "
-            f"pass in_channels={features.shape[1]} or fix the layer before it"
-        )
-    if bias is not None and (bias := as_tensor(bias, "bias")).shape != (channels,):
-        raise ValueError(f"the bias must be [{channels}], got {list(bias.shape)}")
-    if dtype := autocast_dtype(features):
-        features, weight = features.to(dtype), weight.to(dtype)
-        bias = None if bias is None else bias.to(dtype)
-    for name, tensor in (("weight", weight), ("bias", bias)):
-        if tensor is None:
-            continue
-        check_device(tensor, name, features.device, "the features are")
-        if tensor.dtype != features.dtype:
-            raise TypeError(
-                f"the features are {features.dtype} but the {name} is {tensor.dtype}; convert one, "
-                "or use torch.autocast"
-            )
-    return features, weight.view(volume, depth, groups, channels // groups), bias
+def checked_parameters(
+    weight: object, bias: object, groups: object
+) -> tuple[Tensor, Tensor | None, int]:
+    """For a function's arguments. A layer has checked its own when it was made."""
+    bias = None if bias is None else as_tensor(bias, "bias")
+    return as_tensor(weight, "weight"), bias, integer(groups, "groups")
 
 
 def convolve(
-    features: torch.Tensor,
-    weight: torch.Tensor,
-    bias: torch.Tensor | None,
-    offsets: OffsetMap | Pairs,
-    groups: int,
-) -> torch.Tensor:
-    operands = checked_operands(features, weight, bias, offsets.volume, groups)
-    if isinstance(offsets, Pairs):
-        return traced.gather_gemm(*operands, None, None, *offsets.tensors())
-    return _GatherGemm.apply(*operands, offsets)
-
-
-def convolve_and_activate(
-    features: torch.Tensor,
-    weight: torch.Tensor,
-    bias: torch.Tensor | None,
-    offsets: OffsetMap | Pairs,
-    groups: int,
-    residual: torch.Tensor | None,
-    negative_slope: float | None,
-) -> torch.Tensor:
-    """leaky_relu(convolve(...) + residual), in one pass when no gradient is wanted."""
-    if residual is not None and residual.shape[1] != weight.shape[-1]:
+    features: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    offsets: AnyOffsetMap,
+    groups: int = 1,
+    epilogue: Epilogue | None = None,
+) -> Tensor:
+    """`weight` is [volume, in / groups, out]."""
+    shape = weight.shape
+    if len(shape) != 3 or shape[0] != offsets.volume or 0 in shape:
         raise ValueError(
-            f"cannot add a residual of {residual.shape[1]} channels to {weight.shape[-1]} channels"
+            f"the weight must be [{offsets.volume}, in / groups, out] for a kernel of "
+            f"{offsets.volume} offsets, got {list(shape)}"
         )
-    operands = features, weight, bias, residual
-    tracked = torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in operands)
-    if tracked:
-        out = convolve(features, weight, bias, offsets, groups)
-        out = out if residual is None else out + residual.to(out.dtype)
-        if negative_slope is None:
-            return out
-        return torch.nn.functional.leaky_relu(out, negative_slope) if negative_slope else out.relu()
-    features, weight, bias = checked_operands(features, weight, bias, offsets.volume, groups)
-    residual = None if residual is None else residual.to(features.dtype)
-    if isinstance(offsets, Pairs):
-        return traced.gather_gemm(
-            features, weight, bias, residual, negative_slope, *offsets.tensors()
-        )
-    return gemm_backend(features).gather_gemm(
-        features, weight, offsets, bias, residual, negative_slope
-    )
+    if shape[2] % groups:
+        raise ValueError(f"{groups} groups do not divide {shape[2]} output channels")
+    if dtype := _autocast_dtype(features):
+        features, weight = features.to(dtype), weight.to(dtype)
+        bias = None if bias is None else bias.to(dtype)
+    norm, eps, residual, slope = (None, 0.0, None, None) if epilogue is None else epilogue
+    if residual is not None:
+        residual = residual.to(features.dtype)
+    weight = weight.view(shape[0], shape[1], groups, shape[2] // groups)
+    return gemm.gather_gemm(features, weight, offsets, bias, norm, eps, residual, slope)
 
 
 def gather_gemm(
@@ -184,5 +85,5 @@ def gather_gemm(
     [[2.0], [2.0]]
     """
     features = map_input(features, kernel_map)
-    offsets = kernel_map._pairs if is_compiling() else kernel_map._offsets
-    return convolve(features, weight, bias, offsets, groups)
+    weight, bias, groups = checked_parameters(weight, bias, groups)
+    return convolve(features, weight, bias, kernel_map._offsets, groups)

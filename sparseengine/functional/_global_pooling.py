@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import torch
 
 from .._arguments import choice, row_features
-from .._backends.dispatch import row_backend
-from .._backends.maps import RowMap
-from .._traced.breaks import is_traced, untraced, untraced_if_live
+from .._primitives.norm import scale_rows
+from .._primitives.reduce import move_rows, reduce_rows
+from .._torch.tracing import untraced_if_live
 from ._operands import check_batched
-from ._reduce import move_rows, reduce_rows
 
 if TYPE_CHECKING:
     from ..field import TensorField
@@ -20,33 +19,6 @@ if TYPE_CHECKING:
 Batched = TypeVar("Batched", "SparseTensor", "TensorField")
 
 BROADCAST_MODES = ("add", "multiply", "copy", "concatenate")
-
-
-class _ScaleItems(torch.autograd.Function):
-    """Each row times its item's values, by the norms' kernels: no spread copy is made or saved."""
-
-    @staticmethod
-    def forward(
-        ctx: Any, features: torch.Tensor, values: torch.Tensor, items: RowMap
-    ) -> torch.Tensor:
-        ctx.save_for_backward(features, values)
-        ctx.items = items
-        scale = values.double()
-        zero = torch.zeros_like(scale)
-        return row_backend(features).normalize(features, items, zero, scale, zero, None, False)
-
-    @staticmethod
-    @untraced
-    def backward(ctx: Any, grad: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-        (features, values), items = ctx.saved_tensors, ctx.items
-        grad_values = None
-        if ctx.needs_input_grad[1] and torch.is_grad_enabled():
-            grad_values = reduce_rows(grad * features, items)  # Differentiable again.
-        elif ctx.needs_input_grad[1]:
-            zero = torch.zeros_like(values, dtype=torch.float64)
-            grad_values = row_backend(grad).gradient_sums(grad, None, features, items, zero)[1]
-        grad_features = _ScaleItems.apply(grad, values, items) if ctx.needs_input_grad[0] else None
-        return grad_features, grad_values, None
 
 
 @untraced_if_live
@@ -96,8 +68,8 @@ def broadcast(x: Batched, values: torch.Tensor, mode: str = "add") -> Batched:
         )
     alike = values.shape[1] == features.shape[1] and values.dtype == features.dtype
     fusable = alike and features.is_floating_point() and (features.is_cpu or features.is_cuda)
-    if mode == "multiply" and fusable and not is_traced(features):
-        return x.with_features(_ScaleItems.apply(features, values, x._items()))
+    if mode == "multiply" and fusable:
+        return x.with_features(scale_rows(features, values, x._items()))
     spread = move_rows(values, x._items().reverse())
     if mode == "copy":
         return x.with_features(spread)

@@ -8,14 +8,16 @@ import torch
 
 from .._arguments import MAX_ROWS, Floats, Ints, check_device, choice, integer
 from .._backends.layout import accumulator
-from .._backends.maps import RowMap
-from .._frame import Frame
-from .._traced.breaks import untraced_if_live
+from .._coords.grid import Grid
+from .._coords.live import LiveSites
+from .._coords.row_map import RowMap
+from .._primitives.reduce import move_rows, reduce_rows
+from .._torch.tracing import untraced_if_live
 from ..kernel_shape import KernelShape
+from ..key import key_of
 from ..manager import CoordinateManager
 from ._operands import check_field, check_sparse
-from ._reduce import move_rows, reduce_rows
-from ._voxelization import cell_rows, field_frame, grid_positions, insert_cells, point_map
+from ._voxelization import cell_rows, field_grid, grid_positions, insert_cells, point_map
 
 if TYPE_CHECKING:
     from ..field import TensorField
@@ -26,12 +28,12 @@ ALIGNMENTS = ("center", "corner")
 
 
 def corners_around(
-    field: TensorField, frame: Frame, align: str, dtype: torch.dtype
+    field: TensorField, grid: Grid, align: str, dtype: torch.dtype
 ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
     """For the 2^D cells around each point, point after point: coordinates, weights and points."""
     integer(len(field) << field.ndim, "points times 2^D corners", 0, MAX_ROWS)
-    positions = grid_positions(field, frame)
-    stride = positions.new_tensor(frame.stride)
+    positions = grid_positions(field, grid)
+    stride = positions.new_tensor(grid.stride)
     positions = positions / stride - 0.5 * (choice(align, "align", ALIGNMENTS) == "center")
     low = positions.detach().floor()
     corners = KernelShape.cube(2, field.ndim).offsets.to(positions.device)
@@ -40,6 +42,15 @@ def corners_around(
     rows = cell_rows(field.batch[:, None], (low[:, None] + corners) * stride)
     points = torch.arange(len(field), dtype=torch.int32, device=field.device)
     return rows.flatten(0, 1), weights.view(-1, 1), points.repeat_interleave(len(corners))
+
+
+def interpolation_map(
+    sites: LiveSites, field: TensorField, grid: Grid, align: str, dtype: torch.dtype
+) -> tuple[RowMap, torch.Tensor]:
+    """From the 2^D sites around each point to the point, and the weights [pairs, 1]."""
+    check_device(field.points, "points", sites.device, "the sites are")
+    cells, weights, points = corners_around(field, grid, align, dtype)
+    return RowMap(sites.locate(cells), points, sites.rows, len(field)), weights
 
 
 @untraced_if_live
@@ -66,16 +77,14 @@ def interpolate(
     check_field(field, "interpolate")
     if choice(mode, "mode", MODES) == "nearest":
         return field.with_features(move_rows(x.features, point_map(field, x.key).reverse()))
-    check_device(field.points, "points", x.device, "the sites are")
-    cells, weights, points = corners_around(field, x.key._frame, align, x.dtype)
-    found = x.manager._locate(x.key, cells)
+    sites = x._sites.live()
+    rows, weights = interpolation_map(sites, field, sites.grid, align, x.dtype)
     if normalize:
-        present = (weights * (found >= 0)[:, None]).view(-1, 1 << x.ndim)
+        assert rows.sources is not None
+        present = (weights * (rows.sources >= 0)[:, None]).view(-1, 1 << x.ndim)
         total = present.sum(1, keepdim=True)
         weights = (present / torch.where(total > 0, total, 1)).view(-1, 1)
-    return field.with_features(
-        reduce_rows(x.features, RowMap(found, points, len(x), len(field)), "sum", weights)
-    )
+    return field.with_features(reduce_rows(x.features, rows, "sum", weights))
 
 
 @untraced_if_live
@@ -95,8 +104,8 @@ def splat(
     [[3.0], [1.0]]
     """
     check_field(field, "splat")
-    frame = field_frame(field, voxel_size, origin, None, stride)
-    cells, weights, points = corners_around(field, frame, align, field.dtype)
-    key, _, inverse = insert_cells(manager, cells, frame)
-    rows = RowMap(points, inverse, len(field), len(key))
-    return field._sparse(key, reduce_rows(field.features, rows, "sum", weights))
+    grid = field_grid(field, voxel_size, origin, None, stride)
+    cells, weights, points = corners_around(field, grid, align, field.dtype)
+    sites, _, inverse = insert_cells(manager, cells, grid)
+    rows = RowMap(points, inverse, len(field), sites.rows)
+    return field._voxel_tensor(key_of(sites), reduce_rows(field.features, rows, "sum", weights))

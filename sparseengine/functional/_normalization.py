@@ -1,26 +1,27 @@
-"""Batch, instance and group norm: one Function, over statistics pooled in different ways."""
+"""Batch, instance and group norm: one primitive, over statistics pooled in different ways."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
-import torch.distributed as dist
 
-from .._arguments import FEATURE_DTYPES, check_device, check_floating, describe, integer, real
-from .._backends.dispatch import row_backend
-from .._backends.layout import accumulator, prepared
-from .._backends.maps import RowMap
-from .._traced import norm as traced
-from .._traced.breaks import is_traced, untraced, untraced_if_live
-from ._autograd import first_order_only
+from .._arguments import (
+    FEATURE_DTYPES,
+    check_device,
+    check_floating,
+    check_same_channels,
+    describe,
+    integer,
+    real,
+)
+from .._backends.layout import accumulator
+from .._coords.row_map import RowMap
+from .._primitives.norm import Measured, Sharing, at_least_one, moments, normalize, row_counts
+from .._torch.tracing import is_traced, untraced, untraced_if_live
 from ._global_pooling import Batched
 from ._operands import Rows, check_batched, features_of, like
-from ._union import check_same_channels, features_on
-
-# Replaces each entry of [..., segments, C] by the sum over the entries that share statistics.
-Pool = Callable[[torch.Tensor], torch.Tensor]
+from ._union import features_on
 
 
 class _Statistics(NamedTuple):
@@ -28,88 +29,24 @@ class _Statistics(NamedTuple):
 
     mean: torch.Tensor
     variance: torch.Tensor
-    rows: torch.Tensor | int | None = None  # None if the statistics do not depend on the input.
+    counts: torch.Tensor | int | None = None  # None if they do not depend on the input.
     items: RowMap | None = None
-    pool: Pool | None = None
+    sharing: Sharing = Sharing()
 
 
-def _at_least_one(count: torch.Tensor | int) -> torch.Tensor | int:
-    return count.clamp(min=1) if isinstance(count, torch.Tensor) else max(count, 1)
-
-
-def _measure(x: torch.Tensor, items: RowMap | None, pool: Pool | None) -> _Statistics:
-    count: torch.Tensor | int
-    if is_traced(x):
-        segments = (None, 1) if items is None else (items.targets, items.target_rows)
-        (mean, variance), count = traced.moments(x, *segments), traced.row_counts(x, *segments)
-    else:
-        mean, variance = row_backend(x).moments(x.detach(), items)
-        count = x.shape[0] if items is None else items.counts(x.device)
-    if pool is None:
-        return _Statistics(mean, variance, count, items)
-    total, pooled_count = pool(torch.stack([mean * count, torch.ones_like(mean) * count]))
-    pooled_mean = total / _at_least_one(pooled_count)
-    spread = pool((variance + (mean - pooled_mean).square()) * count)
-    return _Statistics(pooled_mean, spread / _at_least_one(pooled_count), pooled_count, items, pool)
-
-
-def _affine(
-    statistics: _Statistics, weight: torch.Tensor | None, bias: torch.Tensor | None, eps: float
-) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
-    """One over the deviation, and the scale and the shift of a centred input."""
-    mean, inverse = statistics.mean, (statistics.variance + eps).rsqrt_()
-    shift = torch.zeros_like(mean) if bias is None else bias.to(mean.dtype).expand_as(mean)
-    return inverse, inverse if weight is None else inverse * weight, shift
-
-
-class _Normalize(torch.autograd.Function):
-    @staticmethod
-    def forward(
-        ctx: Any,
-        x: torch.Tensor,
-        weight: torch.Tensor | None,
-        bias: torch.Tensor | None,
-        residual: torch.Tensor | None,
-        statistics: _Statistics,
-        eps: float,
-        relu: bool,
-    ) -> torch.Tensor:
-        mean = statistics.mean
-        inverse, scale, shift = _affine(statistics, weight, bias, eps)
-        out = row_backend(x).normalize(x, statistics.items, mean, scale, shift, residual, relu)
-        ctx.save_for_backward(x, weight, out if relu else None)
-        ctx.statistics, ctx.inverse, ctx.scale = statistics, inverse, scale
-        return out
-
-    @staticmethod
-    @untraced
-    def backward(ctx: Any, grad: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-        x, weight, gate = ctx.saved_tensors
-        (mean, _, count, items, pool), inverse = ctx.statistics, ctx.inverse
-        _, wants_weight, wants_bias, wants_residual = ctx.needs_input_grad[:4]
-        backend = row_backend(x)
-        with torch.no_grad():
-            g = grad if grad.is_contiguous() else prepared(grad).to(grad.dtype)
-            sums = backend.gradient_sums(g, gate, x, items, mean)
-            if count is None:
-                shift = slope = torch.zeros_like(mean)
-            else:
-                weighted = sums if weight is None else sums * weight
-                shift, slope = (pool(weighted) if pool else weighted) * (
-                    inverse / -_at_least_one(count)
-                )
-                slope = slope * inverse.square()
-            keep_gated = wants_residual and gate is not None
-            grad_x, gated = backend.normalize_backward(
-                g, gate, x, items, mean, ctx.scale, slope, shift, keep_gated
-            )
-            gradients = (
-                grad_x,
-                (sums[1] * inverse).sum(0) if wants_weight else None,
-                sums[0].sum(0) if wants_bias else None,
-                (gated if keep_gated else g) if wants_residual else None,
-            )
-        return *first_order_only("normalization", gradients, (grad, x, weight)), None, None, None
+def _measure(x: torch.Tensor, items: RowMap | None, sharing: Sharing) -> _Statistics:
+    (mean, variance), counts = moments(x.detach(), items), row_counts(x, items)
+    if sharing.channels == 1 and sharing.process_group is None:
+        return _Statistics(mean, variance, counts, items, sharing)
+    total, shared_counts = sharing.total(
+        torch.stack([mean * counts, torch.ones_like(mean) * counts])
+    )
+    shared_counts = shared_counts[:, :1].long()
+    shared_mean = total / at_least_one(shared_counts)
+    spread = sharing.total((variance + (mean - shared_mean).square()) * counts)
+    return _Statistics(
+        shared_mean, spread / at_least_one(shared_counts), shared_counts, items, sharing
+    )
 
 
 def _normalize(
@@ -121,11 +58,12 @@ def _normalize(
     eps: float,
     relu: bool,
 ) -> torch.Tensor:
-    if not is_traced(x):
-        return _Normalize.apply(x, weight, bias, residual, statistics, eps, relu)
-    _, scale, shift = _affine(statistics, weight, bias, eps)
-    items = None if statistics.items is None else statistics.items.targets
-    return traced.normalize(x, statistics.mean, scale, shift, residual, items, relu)
+    mean, variance, counts, items, sharing = statistics
+    inverse = (variance + eps).rsqrt_()
+    scale = inverse if weight is None else inverse * weight
+    shift = torch.zeros_like(mean) if bias is None else bias.to(mean.dtype).expand_as(mean)
+    measured = None if counts is None else Measured(inverse, counts, sharing)
+    return normalize(x, mean, scale, shift, residual, items, relu, measured)
 
 
 def _check(
@@ -146,30 +84,23 @@ def _check(
         check_device(vector, name, features.device, "the features are")
 
 
-def _across(process_group: Any) -> Pool:
-    def pool(values: torch.Tensor) -> torch.Tensor:
-        total = values.clone(memory_format=torch.contiguous_format)
-        dist.all_reduce(total, group=process_group)
-        return total
-
-    return pool
-
-
 def _update(
     running_mean: torch.Tensor, running_var: torch.Tensor, statistics: _Statistics, momentum: float
 ) -> None:
     """A mean needs one row and a variance two; with fewer, the running value stays."""
-    count: Any = statistics.rows
+    count: Any = statistics.counts
     for running, value, least in (
         (running_mean, statistics.mean, 1),
-        (running_var, statistics.variance * (count / _at_least_one(count - 1)), 2),
+        (running_var, statistics.variance * count / at_least_one(count - 1), 2),
     ):
-        step = momentum * (count >= least)
-        running.copy_((running * (1 - step) + value.detach() * step)[0])
+        step = momentum * (
+            count.ge(least).double() if isinstance(count, torch.Tensor) else count >= least
+        )
+        running.copy_((running * (1 - step) + value * step)[0])
 
 
 def _train(
-    pool: Pool | None,
+    process_group: Any,
     running_mean: torch.Tensor | None,
     running_var: torch.Tensor | None,
     momentum: float,
@@ -180,13 +111,13 @@ def _train(
     eps: float,
     relu: bool,
 ) -> torch.Tensor:
-    statistics = _measure(x, None, pool)
+    statistics = _measure(x, None, Sharing(1, process_group))
     if running_mean is not None and running_var is not None:
         _update(running_mean, running_var, statistics, momentum)
     return _normalize(x, weight, bias, residual, statistics, eps, relu)
 
 
-# A traced sum over ranks would have no gradient.
+# An operator cannot take a process group.
 _train_together = untraced(_train)
 
 
@@ -245,9 +176,8 @@ def batch_norm(
         out = out if added is None else out.add_(added)
         return like(x, out.relu_() if relu else out)
     if training:
-        pool = None if process_group is None else _across(process_group)
-        out = (_train if pool is None else _train_together)(
-            pool,
+        out = (_train if process_group is None else _train_together)(
+            process_group,
             running_mean,
             running_var,
             real(momentum, "momentum", 0, 1),
@@ -278,7 +208,7 @@ def instance_norm(
     >>> instance_norm(x, eps=0).features.tolist()
     [[-1.0], [1.0]]
     """
-    return _per_item(x, "instance norm", None, weight, bias, eps)
+    return _per_item(x, "instance norm", 1, weight, bias, eps)
 
 
 @untraced_if_live
@@ -298,25 +228,20 @@ def group_norm(
     channels, groups = features_of(x).shape[1], integer(num_groups, "num_groups")
     if channels % groups:
         raise ValueError(f"{groups} groups do not divide {channels} channels")
-
-    def pool(values: torch.Tensor) -> torch.Tensor:
-        grouped = values.unflatten(-1, (groups, channels // groups))
-        return grouped.sum(-1, keepdim=True).expand_as(grouped).flatten(-2)
-
-    return _per_item(x, "group norm", pool, weight, bias, eps)
+    return _per_item(x, "group norm", max(channels // groups, 1), weight, bias, eps)
 
 
 def _per_item(
     x: Batched,
     operation: str,
-    pool: Pool | None,
+    shared_channels: int,
     weight: torch.Tensor | None,
     bias: torch.Tensor | None,
     eps: float,
 ) -> Batched:
     check_batched(x, operation)
     _check(x.features, operation, eps, weight=weight, bias=bias)
-    statistics = _measure(x.features, x._items(), pool)
+    statistics = _measure(x.features, x._items(), Sharing(shared_channels))
     return x.with_features(_normalize(x.features, weight, bias, None, statistics, eps, False))
 
 

@@ -19,7 +19,7 @@ Rows = TypeVar("Rows", "SparseTensor", "TensorField", torch.Tensor)
 
 
 def is_sparse(x: object) -> bool:
-    return isinstance(getattr(x, "key", None), CoordinateKey)
+    return isinstance(getattr(x, "_key", None), CoordinateKey)
 
 
 def is_field(x: object) -> bool:

@@ -5,11 +5,12 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from .._arguments import Ints, choice
-from .._traced.breaks import untraced_if_live
+from .._coords.geometry import Geometry, geometry
+from .._primitives.reduce import REDUCTIONS, reduce_rows
+from .._torch.tracing import untraced_if_live
 from ..kernel_shape import KernelShape, KernelSize
 from ._operands import check_sparse
-from ._reduce import REDUCTIONS, reduce_rows
-from ._sites import Geometry, Sites, geometry, output_key, row_map
+from ._sites import RuleOrSites, output_sites
 
 if TYPE_CHECKING:
     from ..tensor import SparseTensor
@@ -29,9 +30,10 @@ def pool_geometry(
     return geometry(ndim, kernel_size, stride, padding, dilation, sites, transposed)
 
 
-def apply_pool(x: SparseTensor, layer: Geometry, reduce: str, sites: Sites) -> SparseTensor:
-    key = output_key(x.key, layer, sites)
-    return x._on(key, reduce_rows(x.features, row_map(x.key, key, layer), reduce))
+def apply_pool(x: SparseTensor, layer: Geometry, reduce: str, sites: RuleOrSites) -> SparseTensor:
+    source = x._sites
+    target = output_sites(source, layer, sites)
+    return x._on_sites(target, reduce_rows(x.features, source.row_map(target, layer), reduce))
 
 
 @untraced_if_live
@@ -42,7 +44,7 @@ def _pool(
     stride: Ints | None,
     padding: Ints,
     dilation: Ints,
-    sites: Sites,
+    sites: RuleOrSites,
     transposed: bool = False,
 ) -> SparseTensor:
     check_sparse(x, "pooling")
@@ -57,7 +59,7 @@ def sum_pool(
     padding: Ints = 0,
     dilation: Ints = 1,
     *,
-    sites: Sites = None,
+    sites: RuleOrSites = None,
 ) -> SparseTensor:
     """The sum of the rows under the kernel. Offsets and `sites` are as in `conv`.
 
@@ -77,7 +79,7 @@ def avg_pool(
     padding: Ints = 0,
     dilation: Ints = 1,
     *,
-    sites: Sites = None,
+    sites: RuleOrSites = None,
 ) -> SparseTensor:
     """As `sum_pool`, divided by the number of rows that are present."""
     return _pool(x, "mean", kernel_size, stride, padding, dilation, sites)
@@ -90,7 +92,7 @@ def max_pool(
     padding: Ints = 0,
     dilation: Ints = 1,
     *,
-    sites: Sites = None,
+    sites: RuleOrSites = None,
 ) -> SparseTensor:
     """As `sum_pool`, with the largest of the rows that are present; 0 where there is none."""
     return _pool(x, "max", kernel_size, stride, padding, dilation, sites)
@@ -103,7 +105,7 @@ def unpool(
     padding: Ints = 0,
     dilation: Ints = 1,
     *,
-    sites: Sites = None,
+    sites: RuleOrSites = None,
     reduce: str = "sum",
 ) -> SparseTensor:
     """Copies each row to the finer sites under its kernel; `reduce` combines overlapping copies.

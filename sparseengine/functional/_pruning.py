@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, cast
 import torch
 
 from .._arguments import MAX_ROWS, Ints, as_tensor, check_device, describe, has_axes, per_axis
-from .._traced.breaks import untraced_if_live
+from .._primitives.reduce import move_rows
+from .._torch.tracing import untraced_if_live
 from ._operands import check_sparse
-from ._reduce import move_rows
 
 if TYPE_CHECKING:
     from ..tensor import SparseTensor
@@ -25,8 +25,8 @@ def prune(x: SparseTensor, mask: torch.Tensor) -> SparseTensor:
     [[0, 4]]
     """
     check_sparse(x, "prune")
-    key, rows = x.manager._select(x.key, mask)
-    return x._on(key, move_rows(x.features, rows))
+    sites, rows = x._sites.live().select(mask)
+    return x._on_sites(sites, move_rows(x.features, rows))
 
 
 @untraced_if_live
@@ -47,7 +47,7 @@ def topk_mask(x: SparseTensor, scores: torch.Tensor, k: Ints) -> torch.Tensor:
     )
     scores = scores.flatten()
     order = scores.argsort(descending=True, stable=True)
-    items, regrouped = (x.key._coordinates[order, 0].long() * 2 + scores[order].isnan()).sort(
+    items, regrouped = (x._sites.coordinates()[order, 0].long() * 2 + scores[order].isnan()).sort(
         stable=True
     )
     items = items // 2

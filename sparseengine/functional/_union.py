@@ -8,11 +8,15 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
+from .._arguments import check_same_channels
 from .._backends import native
-from .._frame import check_same_grid
-from .._traced.breaks import untraced_if_live
+from .._coords.grid import check_same_grid
+from .._coords.live import unite
+from .._coords.sites import Sites
+from .._primitives.reduce import move_rows
+from .._torch.tracing import untraced_if_live
+from ..key import key_of
 from ._operands import Rows, check_sparse, features_of, is_field, is_sparse, like
-from ._reduce import move_rows
 
 if TYPE_CHECKING:
     from ..tensor import SparseTensor
@@ -42,16 +46,11 @@ def align(*tensors: SparseTensor | Sequence[SparseTensor]) -> list[SparseTensor]
     for x in operands:
         check_sparse(x, "a union")
     first = operands[0]
-    if all(x.key == first.key for x in operands):
+    if all(x._sites == first._sites for x in operands):
         return list(operands)
-    key, maps = first.manager._unite([x.key for x in operands])
+    united, maps = unite(first.manager, [x._sites.live() for x in operands])
+    key = key_of(united)
     return [x._on(key, move_rows(x.features, rows)) for x, rows in zip(operands, maps, strict=True)]
-
-
-def check_same_channels(first: torch.Tensor, second: torch.Tensor, single_ok: bool = False) -> None:
-    a, b = first.shape[1], second.shape[1]
-    if a != b and not (single_ok and 1 in (a, b)):
-        raise ValueError(f"cannot combine features of {a} channels with features of {b} channels")
 
 
 @untraced_if_live
@@ -69,23 +68,30 @@ def union(*tensors: SparseTensor | Sequence[SparseTensor]) -> SparseTensor:
     return aligned[0].with_features(functools.reduce(torch.add, (x.features for x in aligned)))
 
 
+def features_at(sites: Sites, x: SparseTensor) -> torch.Tensor:
+    """The features of `x` in the row order of `sites`, which must be the same sites."""
+    if x._sites == sites:
+        return x.features
+    wanted, given = sites.live(), x._sites.live()
+    check_same_grid(wanted.grid, given.grid)
+    found = wanted.cell_map(given)
+    assert found.targets is not None
+    if given.rows != wanted.rows or bool((found.targets < 0).any()):
+        raise ValueError(
+            f"the tensors have different sites ({wanted.rows} and {given.rows} rows); "
+            "functional.align puts them on common ones"
+        )
+    return move_rows(x.features, found.reverse())
+
+
 @untraced_if_live
 def features_on(x: Any, other: Any) -> torch.Tensor:
     """The features of `other` in the row order of `x`, which must have the same sites or points."""
     if is_sparse(x) != is_sparse(other) or is_field(x) != is_field(other):
         raise TypeError(f"cannot combine a {type(x).__name__} with a {type(other).__name__}")
-    features, rows = features_of(other), features_of(x).shape[0]
     if is_sparse(x):
-        if x.key == other.key:
-            return features
-        check_same_grid(x.key._frame, other.key._frame)
-        found = x.manager._cell_map(x.key, other.key)
-        if len(other) != rows or bool((found.targets < 0).any()):
-            raise ValueError(
-                f"the tensors have different sites ({rows} and {len(other)} rows); "
-                "functional.align puts them on common ones"
-            )
-        return move_rows(features, found.reverse())
+        return features_at(x._sites, other)
+    features, rows = features_of(other), features_of(x).shape[0]
     if features.shape[0] != rows or (is_field(x) and not x._same_points(other)):
         raise ValueError(
             f"the operands are on different points ({rows} and {features.shape[0]} rows)"

@@ -19,42 +19,31 @@ from .._arguments import (
     describe,
     integer,
 )
-from .._backends.maps import RowMap, cached
-from .._frame import BoundsLike, Frame, parse_frame
-from .._traced.breaks import untraced_if_live
-from ..key import CoordinateKey
+from .._coords.grid import BoundsLike, Grid, parse_grid
+from .._coords.live import Insertion, insert
+from .._coords.row_map import RowMap
+from .._coords.views import cached
+from .._primitives.reduce import MERGES, merge_rows, move_rows
+from .._torch.tracing import untraced_if_live
+from ..key import CoordinateKey, key_of
 from ..manager import CoordinateManager, manager_or_new
 from ._operands import check_field, check_sparse
-from ._reduce import REDUCTIONS, move_rows, reduce_rows
 
 if TYPE_CHECKING:
     from ..field import TensorField
     from ..tensor import SparseTensor
 
-MERGES = ("first", *REDUCTIONS)
 
-
-def merge_rows(
-    features: torch.Tensor, first: torch.Tensor | None, inverse: torch.Tensor | None, reduce: str
-) -> torch.Tensor:
-    """The features of the sites that an insertion made."""
-    if first is None or inverse is None:
-        return features
-    if reduce == "first":
-        return move_rows(features, RowMap(first, None, len(inverse), len(first)))
-    return reduce_rows(features, RowMap(None, inverse, len(inverse), len(first)), reduce)
-
-
-def grid_positions(field: TensorField, frame: Frame) -> torch.Tensor:
+def grid_positions(field: TensorField, grid: Grid) -> torch.Tensor:
     """The points in units of the finest grid. In float64, which survey coordinates need."""
-    if field.ndim != len(frame.stride):
-        raise ValueError(f"got {field.ndim}D points for {len(frame.stride)}D sites")
+    if field.ndim != len(grid.stride):
+        raise ValueError(f"got {field.ndim}D points for {len(grid.stride)}D sites")
     # Apple's GPUs have no float64.
     positions = (field.points.cpu() if field.points.is_mps else field.points).double()
-    if frame.origin is not None and any(frame.origin):
-        positions = positions - positions.new_tensor(frame.origin)
-    if frame.voxel_size is not None:
-        positions = positions / positions.new_tensor(frame.voxel_size)
+    if grid.origin is not None and any(grid.origin):
+        positions = positions - positions.new_tensor(grid.origin)
+    if grid.voxel_size is not None:
+        positions = positions / positions.new_tensor(grid.voxel_size)
     return positions
 
 
@@ -70,34 +59,32 @@ def floored(positions: torch.Tensor, stride: tuple[int, ...]) -> torch.Tensor:
     return cells if max(stride) == 1 else cells - cells.remainder(cells.new_tensor(stride))
 
 
-def inside(cells: torch.Tensor, frame: Frame) -> torch.Tensor:
-    assert frame.bounds is not None
-    lower, upper = cells.new_tensor(frame.bounds)
+def inside(cells: torch.Tensor, grid: Grid) -> torch.Tensor:
+    assert grid.bounds is not None
+    lower, upper = cells.new_tensor(grid.bounds)
     return ((cells >= lower) & (cells < upper)).all(-1)
 
 
-def insert_cells(
-    manager: CoordinateManager | None, rows: torch.Tensor, frame: Frame
-) -> tuple[CoordinateKey, torch.Tensor | None, torch.Tensor | None]:
+def insert_cells(manager: CoordinateManager | None, rows: torch.Tensor, grid: Grid) -> Insertion:
     try:
-        return manager_or_new(manager)._insert(rows, frame, True)
+        return insert(manager_or_new(manager), rows, grid, True)
     except ValueError:
         # Looked for only now, to spare a GPU the wait.
         if not bool((rows[:, 0] < 0).any()):
             raise
         raise ValueError(
-            f"with voxel_size {frame.voxel_size} and origin {frame.origin}, "
+            f"with voxel_size {grid.voxel_size} and origin {grid.origin}, "
             "some points fall outside "
             "the int32 range of coordinates; pass an origin near the points, or larger voxels"
         ) from None
 
 
-def field_frame(
+def field_grid(
     field: TensorField, voxel_size: Floats, origin: Floats, bounds: BoundsLike | None, stride: Ints
-) -> Frame:
+) -> Grid:
     if voxel_size is None or origin is None:
         raise TypeError("voxel_size and origin must be numbers, not None")
-    return parse_frame(field.ndim, stride, field.batch_size, bounds, voxel_size, origin)
+    return parse_grid(field.ndim, stride, field.batch_size, bounds, voxel_size, origin)
 
 
 @untraced_if_live
@@ -123,25 +110,27 @@ def voxelize(
     check_field(field, "voxelize")
     if choice(reduce, "reduce", MERGES) != "first":  # Also if no voxel happens to hold two points.
         check_floating(field.features, f"voxelize with reduce={reduce!r}")
-    frame = field_frame(field, voxel_size, origin, bounds, stride)
-    cells = floored(grid_positions(field, frame), frame.stride)
+    grid = field_grid(field, voxel_size, origin, bounds, stride)
+    cells = floored(grid_positions(field, grid), grid.stride)
     rows, features = cell_rows(field.batch, cells), field.features
-    if frame.bounds is not None:
-        kept = inside(cells, frame).nonzero()[:, 0].int().to(rows.device)
+    if grid.bounds is not None:
+        kept = inside(cells, grid).nonzero()[:, 0].int().to(rows.device)
         rows, features = rows[kept], move_rows(features, RowMap(kept, None, len(field), len(kept)))
-    key, first, inverse = insert_cells(manager, rows, frame)
-    if frame.bounds is None and inverse is not None:
+    sites, first, inverse = insert_cells(manager, rows, grid)
+    key = key_of(sites)
+    if grid.bounds is None and inverse is not None:
         field._voxels(key)["rows"] = RowMap(None, inverse, len(field), len(key))
-    return field._sparse(key, merge_rows(features, first, inverse, reduce))
+    return field._voxel_tensor(key, merge_rows(features, first, inverse, reduce))
 
 
 def point_map(field: TensorField, key: CoordinateKey) -> RowMap:
     """Carries each point to the row whose cell holds it, if there is one."""
+    sites = key._sites.live()
     check_device(field.points, "points", key.device, "the sites are")
 
     def build() -> RowMap:
-        queries = cell_rows(field.batch, grid_positions(field, key._frame).floor())
-        return RowMap(None, key.manager._locate(key, queries), len(field), len(key))
+        queries = cell_rows(field.batch, grid_positions(field, sites.grid).floor())
+        return RowMap(None, sites.locate(queries), len(field), len(key))
 
     return cached(field._voxels(key), "rows", build)
 

@@ -10,17 +10,18 @@ from torch import nn
 
 from .._arguments import integer
 from .._backends.layout import accumulator
-from .._frame import check_same_grid
+from .._coords.grid import check_same_grid
 from ..functional import prune
 from ..functional._dense import dense_window
 from ..functional._operands import check_sparse
+from ..key import key_of
 from ..nn import BasicBlock, Conv, ConvNorm, ConvTranspose, Linear
 from ..tensor import SparseTensor
 
 
 def _occupied(candidates: SparseTensor, target: SparseTensor) -> torch.Tensor:
     """bool [rows]: whether each candidate's cell holds a site of the target."""
-    cells = target.manager._floor(target.key, candidates.stride)
+    cells = key_of(target._sites.live().floor(candidates.stride))
     return target.manager.locate(cells, candidates.coordinates) >= 0
 
 
@@ -28,7 +29,7 @@ def _within(x: SparseTensor, like: SparseTensor) -> SparseTensor:
     """Coarse cells overhang bounds that are no multiple of their stride, and so do their parts."""
     if like.bounds is None or x.bounds == like.bounds:
         return x
-    begin, shape = dense_window(like.key)
+    begin, shape = dense_window(like._sites)
     return x.crop(begin, shape)
 
 
@@ -84,7 +85,7 @@ class CompletionNet(nn.Module):
         skips = [self.stem(x)]
         if target is not None:
             check_sparse(target, "target=")
-            check_same_grid(x.key._frame, target.key._frame)
+            check_same_grid(x._sites.live().grid, target._sites.live().grid)
         for down in self.downs:
             skips.append(down(skips[-1]))
         x, scores = skips[-1], []

@@ -8,11 +8,14 @@ from .._arguments import Ints, per_axis
 from ..kernel_shape import KernelSize
 from ..tensor import SparseTensor
 from ._convolution import Conv, ConvTranspose
+from ._fusing import fused_call
 from ._normalization import BatchNorm
 
 
 class ConvNorm(nn.Module):
     """relu(norm(conv(x)) + residual), where all that follows the convolution is one pass.
+
+    In eval mode, when no gradient is wanted, the convolution's own kernel does all of it.
 
     >>> unit = ConvNorm(Conv(2, 4, bias=False))
     >>> unit(se.SparseTensor(torch.ones(1, 2), torch.tensor([[0, 0, 0, 0]]))).features.shape
@@ -26,6 +29,10 @@ class ConvNorm(nn.Module):
         self.relu = relu
 
     def forward(self, x: SparseTensor, residual: SparseTensor | None = None) -> SparseTensor:
+        if not self.norm.training:
+            fused = fused_call(self.conv, self.norm, x, residual, 0.0 if self.relu else None)
+            if fused is not None:
+                return fused
         return self.norm(self.conv(x), residual, self.relu)
 
     def extra_repr(self) -> str:

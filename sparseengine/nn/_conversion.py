@@ -10,7 +10,7 @@ from torch import nn
 
 from .. import functional
 from .._arguments import Floats, Ints
-from .._frame import BoundsLike
+from .._coords.grid import BoundsLike
 from ..field import TensorField
 from ..tensor import SparseTensor
 

@@ -7,39 +7,21 @@ import math
 import torch
 from torch import nn
 
-from .._arguments import MAX_AXES, Ints, integer, per_axis
-from .._traced.breaks import untraced_if_live
+from .._arguments import MAX_AXES, Ints, check_same_channels, integer, per_axis
+from .._coords.geometry import Geometry, footprint, geometry
+from .._torch.tracing import untraced_if_live
 from ..functional._convolution import apply_conv
+from ..functional._gemm import Epilogue, convolve
 from ..functional._operands import check_sparse
-from ..functional._sites import Geometry, GivenSites, geometry
+from ..functional._sites import GivenSites, output_sites
+from ..functional._union import features_at
 from ..kernel_shape import KernelShape, KernelSize, kernel_size_for
 from ..tensor import SparseTensor
+from ._fusing import CONVOLUTIONS
+from ._geometry import SpatialLayer, check_given, check_rule
 
 
-def check_rule(sites: object) -> str | None:
-    if sites is not None and not isinstance(sites, str):
-        raise TypeError(
-            "a layer's sites= names a rule; pass actual sites when calling it: layer(x, sites)"
-        )
-    return sites
-
-
-def check_given(sites: object) -> None:
-    if isinstance(sites, str):
-        raise TypeError(
-            f"a rule belongs in the constructor (sites={sites!r}); a call takes actual sites"
-        )
-
-
-def folded(
-    weight: torch.Tensor, bias: torch.Tensor | None, scale: torch.Tensor, shift: torch.Tensor
-) -> tuple[nn.Parameter, nn.Parameter]:
-    """New parameters, since another layer may share the old ones. Output channels come last."""
-    shift = shift if bias is None else bias.flatten() * scale + shift
-    return nn.Parameter((weight * scale).to(weight.dtype)), nn.Parameter(shift.to(weight.dtype))
-
-
-class _ConvBase(nn.Module):
+class _ConvBase(SpatialLayer):
     _transposed = False
 
     def __init__(
@@ -82,7 +64,8 @@ class _ConvBase(nn.Module):
         self.output_padding = per_axis(output_padding, self.ndim, "output_padding", 0)
         self.dilation = per_axis(dilation, self.ndim, "dilation")
         self.sites = check_rule(sites)
-        shape = self._geometry().shape.volume, self.in_channels // self.groups, self.out_channels
+        volume = footprint(self._geometry(self.ndim)).offsets.volume
+        shape = volume, self.in_channels // self.groups, self.out_channels
         self.weight = nn.Parameter(torch.empty(shape, device=device, dtype=dtype))
         self.bias: nn.Parameter | None
         self.register_parameter(
@@ -96,13 +79,9 @@ class _ConvBase(nn.Module):
         for parameter in self.parameters(recurse=False):
             nn.init.uniform_(parameter, -limit, limit)
 
-    def _fold(self, scale: torch.Tensor, shift: torch.Tensor) -> None:
-        """Makes the layer give output * scale + shift."""
-        self.weight, self.bias = folded(self.weight, self.bias, scale, shift)
-
-    def _geometry(self) -> Geometry:
+    def _work_out_geometry(self, ndim: int) -> Geometry:
         return geometry(
-            self.ndim,
+            ndim,
             self.kernel_size,
             self.stride,
             self.padding,
@@ -117,7 +96,25 @@ class _ConvBase(nn.Module):
         """`sites` (a tensor, a key or coordinates) fixes the output sites; the offsets stay."""
         check_sparse(x, type(self).__name__)
         check_given(sites)
-        return apply_conv(x, self.weight, self.bias, self._geometry(), self.groups, sites)
+        return apply_conv(x, self._geometry(self.ndim), sites, self.weight, self.bias, self.groups)
+
+    def _forward_with(
+        self,
+        x: SparseTensor,
+        epilogue: Epilogue,
+        residual: SparseTensor | None,
+        sites: GivenSites | None = None,
+    ) -> SparseTensor:
+        check_sparse(x, type(self).__name__)
+        source, layer = x._sites, self._geometry(self.ndim)
+        target = output_sites(source, layer, sites)
+        if residual is not None:
+            check_sparse(residual, "residual=")
+            check_same_channels(self.weight[0], residual.features)
+            epilogue = Epilogue(*epilogue[:2], features_at(target, residual), epilogue[3])
+        offsets = source.offset_map(target, layer)
+        out = convolve(x.features, self.weight, self.bias, offsets, self.groups, epilogue)
+        return x._on_sites(target, out)
 
     def extra_repr(self) -> str:
         ones, zeros = (1,) * self.ndim, (0,) * self.ndim
@@ -229,3 +226,6 @@ class ConvTranspose(_ConvBase):
             device,
             dtype,
         )
+
+
+CONVOLUTIONS.update([Conv, ConvTranspose])

@@ -7,21 +7,22 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch import nn
-from torch.nn.modules.batchnorm import _BatchNorm
+from torch.nn.modules.module import register_module_module_registration_hook
 
 from .. import functional
-from .._traced.breaks import untraced_if_live
+from .._torch.private import children_by_name
+from .._torch.tracing import untraced_if_live
 from ..functional._global_pooling import Batched
 from ..functional._operands import Rows, features_of
+from ._fusing import BATCH_NORMS
 
 
 @untraced_if_live
 def run_batch_norm(
-    norm: _BatchNorm,
+    norm: nn.BatchNorm1d | nn.SyncBatchNorm,
     x: Rows,
     residual: Rows | None = None,
     relu: bool = False,
-    process_group: Any = None,
 ) -> Rows:
     """Applies any of torch's batch norm modules through the fused kernels."""
     tracks = norm.training and norm.track_running_stats
@@ -43,13 +44,14 @@ def run_batch_norm(
         norm.eps,
         residual=residual,
         relu=relu,
-        process_group=process_group,
+        process_group=_training_group(norm),
     )
 
 
-def training_group(norm: Any) -> Any:
+def _training_group(norm: Any) -> Any:
     """The ranks whose rows a synchronized norm pools, or None if it works alone."""
-    if not (norm.training and dist.is_available() and dist.is_initialized()):
+    synchronized = norm.training and isinstance(norm, (SyncBatchNorm, nn.SyncBatchNorm))
+    if not (synchronized and dist.is_available() and dist.is_initialized()):
         return None
     group = norm.process_group or dist.group.WORLD
     return group if dist.get_world_size(group) > 1 else None
@@ -87,17 +89,18 @@ class SyncBatchNorm(BatchNorm):
         super().__init__(num_features, eps, momentum, affine, track_running_stats, device, dtype)
         self.process_group = process_group
 
-    def forward(self, x: Rows, residual: Rows | None = None, relu: bool = False) -> Rows:
-        return run_batch_norm(self, x, residual, relu, training_group(self))
-
     @classmethod
     def convert_sync_batchnorm(cls, module: nn.Module, process_group: Any = None) -> nn.Module:
         """Replaces every sparse `BatchNorm` in `module`, keeping its parameters and statistics."""
         if not isinstance(module, BatchNorm):
-            for name, child in list(module._modules.items()):
+            for name, child in list(children_by_name(module).items()):
                 if child is not None:
                     module.add_module(name, cls.convert_sync_batchnorm(child, process_group))
             return module
+        return cls._taking_over(module, process_group)
+
+    @classmethod
+    def _taking_over(cls, module: Any, process_group: Any) -> SyncBatchNorm:
         synced = cls(
             module.num_features,
             module.eps,
@@ -109,6 +112,28 @@ class SyncBatchNorm(BatchNorm):
         for name in ("weight", "bias", "running_mean", "running_var", "num_batches_tracked"):
             setattr(synced, name, getattr(module, name))
         return synced.train(module.training)
+
+
+def _keep_sparse(parent: nn.Module, name: str, new: nn.Module | None) -> nn.Module | None:
+    """Makes torch's `convert_sync_batchnorm`, which trainers call by themselves, act as ours.
+
+    It gives the state of a `BatchNorm` to a `torch.nn.SyncBatchNorm`, which takes no sparse tensor,
+    and puts that in its place. This hook is the only point at which it can be told otherwise.
+    """
+    if type(new) is not nn.SyncBatchNorm:
+        return None
+    old = children_by_name(parent).get(name)
+    if (
+        isinstance(old, BatchNorm)
+        and old.weight is new.weight
+        and old.running_var is new.running_var
+    ):
+        return SyncBatchNorm._taking_over(new, new.process_group)
+    return None
+
+
+register_module_module_registration_hook(_keep_sparse)  # type: ignore[arg-type]
+BATCH_NORMS.update([BatchNorm, SyncBatchNorm])
 
 
 class GroupNorm(nn.GroupNorm):

@@ -8,11 +8,12 @@ from typing import Any
 import torch
 from torch import nn
 
-from .._rows import FeatureRows
+from .._tensor_base import TensorBase
+from ._fusing import LEAKY_RELUS, RELUS
 
 
 def on_features(function: Callable[[torch.Tensor], torch.Tensor], x: Any) -> Any:
-    return x.with_features(function(x.features)) if isinstance(x, FeatureRows) else function(x)
+    return x.with_features(function(x.features)) if isinstance(x, TensorBase) else function(x)
 
 
 class PerRow(nn.Module):
@@ -40,7 +41,7 @@ class Linear(_OnFeatures, nn.Linear):
     """`torch.nn.Linear` on each row."""
 
     def forward(self, x: Any) -> Any:
-        if isinstance(x, FeatureRows) and (channels := x.features.shape[1]) != self.in_features:
+        if isinstance(x, TensorBase) and (channels := x.features.shape[1]) != self.in_features:
             raise ValueError(
                 f"Linear({self.in_features} -> {self.out_features}) got features with {channels} "
                 f"channels; pass in_features={channels} or fix the layer before it"
@@ -102,3 +103,7 @@ class LogSoftmax(_OnFeatures, nn.LogSoftmax):
 
 class Dropout(_OnFeatures, nn.Dropout):
     """`torch.nn.Dropout` on the features."""
+
+
+RELUS.add(ReLU)
+LEAKY_RELUS.add(LeakyReLU)

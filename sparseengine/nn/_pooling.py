@@ -6,19 +6,20 @@ import torch
 from torch import nn
 
 from .._arguments import Ints, choice
-from .._traced.breaks import untraced_if_live
+from .._coords.geometry import Geometry
+from .._primitives.reduce import REDUCTIONS
+from .._torch.tracing import untraced_if_live
 from ..field import TensorField
 from ..functional._global_pooling import BROADCAST_MODES, Batched, broadcast, global_pool
 from ..functional._operands import check_sparse
 from ..functional._pooling import apply_pool, pool_geometry
-from ..functional._reduce import REDUCTIONS
 from ..functional._sites import GivenSites
 from ..kernel_shape import KernelSize
 from ..tensor import SparseTensor
-from ._convolution import check_given, check_rule
+from ._geometry import SpatialLayer, check_given, check_rule
 
 
-class _Pool(nn.Module):
+class _Pool(SpatialLayer):
     reduce: str
     _transposed = False
 
@@ -40,20 +41,15 @@ class _Pool(nn.Module):
         )
         self.sites = check_rule(sites)
 
+    def _work_out_geometry(self, ndim: int) -> Geometry:
+        settings = self.kernel_size, self.stride, self.padding, self.dilation, self.sites
+        return pool_geometry(ndim, *settings, self._transposed)
+
     @untraced_if_live
     def forward(self, x: SparseTensor, sites: GivenSites | None = None) -> SparseTensor:
         check_sparse(x, type(self).__name__)
         check_given(sites)
-        layer = pool_geometry(
-            x.ndim,
-            self.kernel_size,
-            self.stride,
-            self.padding,
-            self.dilation,
-            self.sites,
-            self._transposed,
-        )
-        return apply_pool(x, layer, self.reduce, sites)
+        return apply_pool(x, self._geometry(x.ndim), self.reduce, sites)
 
     def extra_repr(self) -> str:
         names = "kernel_size", "stride", "padding", "dilation", "sites"

@@ -7,6 +7,7 @@ On fake tensors `launch` does nothing, so the same function is the operator's fa
 from __future__ import annotations
 
 import functools
+import itertools
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
@@ -15,12 +16,12 @@ import torch
 from torch import Tensor
 
 from .._backends import native
-from .._traced.library import differentiate as differentiate
-from .._traced.library import is_fake as is_fake
-from .._traced.library import register, register_backward
+from .._torch import library
+from .._torch.tracing import is_fake as is_fake
 from ._arguments import check_size
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+Gradient = Tensor | Callable[[], Tensor] | None
 
 
 def empty(like: Tensor, shape: Sequence[int], dtype: torch.dtype | None = None) -> Tensor:
@@ -74,8 +75,41 @@ def _on_any_device(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def operator(function: _Function) -> _Function:
-    return register(function, _on_any_device(function))
+    """Registers `_name` as `torch.ops.sparseengine.name`, and returns that operator."""
+    schema = torch.library.infer_schema(function, mutates_args=())
+    name = function.__name__.removeprefix("_")
+    return library.define(name, schema, _on_any_device(function), function)
+
+
+def differentiate(
+    op: Any, save: Callable[..., Sequence[Any]], backward: Callable[..., Sequence[Gradient]]
+) -> None:
+    """Gives the first result of `op` a gradient.
+
+    `save(result, *arguments)` picks what `backward(grad, *saved)` needs. That returns the
+    gradients of the leading arguments; a function in a gradient's place is called only if needed.
+    """
+
+    def setup_context(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
+        library.save(ctx, save(output, *inputs))
+
+    def run(ctx: Any, grad: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
+        gradients = itertools.chain(backward(grad, *library.saved(ctx)), itertools.repeat(None))
+        return tuple(
+            (gradient() if wanted else None) if callable(gradient) else gradient
+            for wanted, gradient in zip(ctx.needs_input_grad, gradients, strict=False)
+        )
+
+    library.set_backward(op, setup_context, run)
 
 
 def backward_operator(function: _Function) -> _Function:
-    return register_backward(function, _on_any_device(function))
+    """As `operator`, for a gradient kernel: differentiating it again is an error, never a zero."""
+
+    def refuse(*_: Any) -> Sequence[Tensor]:
+        name = function.__name__.removeprefix("_").removesuffix("_backward")
+        raise NotImplementedError(f"{name} has no second derivative")
+
+    op = operator(function)
+    differentiate(op, lambda *_: (), refuse)
+    return op

@@ -1,23 +1,37 @@
 """Imports point one way, and importing changes nothing."""
 
 import ast
+import graphlib
+import importlib
 import importlib.util
 from pathlib import Path
 
 import sparseengine as se
 from core.cases import run_python
+from sparseengine import _compat_api
 
 PACKAGE = Path(se.__file__).parent
 # A part may import the parts before it in this list, and no others.
 LAYERS = [
-    "_version", "_C", "_arguments", "_stored", "_frame", "_backends", "_traced", "kernel_shape",
-    "kernel_map", "key", "manager", "functional", "_rows", "tensor", "field", "_containers",
-    "batching", "amp", "nn", "fusion", "deploy", "ops", "io", "tiling", "models",
-    "segmentation", "compat", "_cli", "__main__",
+    "_version", "_C", "_arguments", "_stored", "_torch", "_backends", "kernel_shape", "_coords",
+    "_primitives", "kernel_map", "key", "manager", "functional", "_tensor_base", "tensor", "field",
+    "batching", "amp", "nn", "fusion", "deploy", "ops", "io", "tiling", "models", "segmentation",
+    "_compat_api", "compat", "_cli", "__main__",
 ]  # fmt: skip
 
 
+def module_name(path):
+    parts = path.relative_to(PACKAGE.parent).with_suffix("").parts
+    return ".".join(parts).removesuffix(".__init__")
+
+
+PATHS = {module_name(path): path for path in sorted(PACKAGE.rglob("*.py"))}
+TREES = {name: ast.parse(path.read_text()) for name, path in PATHS.items()}
+COMPAT = [name for name in PATHS if name.startswith("sparseengine.compat")]
+
+
 def imports_at_run_time(node):
+    """Also those inside functions."""
     if isinstance(node, ast.Import | ast.ImportFrom):
         yield node
     typing_only = isinstance(node, ast.If) and "TYPE_CHECKING" in ast.unparse(node.test)
@@ -25,30 +39,69 @@ def imports_at_run_time(node):
         yield from imports_at_run_time(child)
 
 
-def imported_parts(path):
-    package = ".".join(path.relative_to(PACKAGE.parent).parts[:-1])
-    for node in imports_at_run_time(ast.parse(path.read_text())):
-        prefix = ""
-        if isinstance(node, ast.ImportFrom):
-            prefix = (
-                importlib.util.resolve_name("." * node.level + (node.module or ""), package) + "."
-            )
+def own_imports(importer):
+    """(module, name) for each import from this package; the name is None for a whole module."""
+    package = ".".join(PATHS[importer].relative_to(PACKAGE.parent).parts[:-1])
+    for node in imports_at_run_time(TREES[importer]):
         for alias in node.names:
-            top, *rest = (prefix + alias.name).split(".")
-            if top == "sparseengine" and rest:
-                yield rest[0]
+            found = alias.name, None
+            if isinstance(node, ast.ImportFrom):
+                relative = "." * node.level + (node.module or "")
+                source = importlib.util.resolve_name(relative, package)
+                whole = f"{source}.{alias.name}"
+                found = (whole, None) if whole in PATHS else (source, alias.name)
+            if found[0].partition(".")[0] == "sparseengine":
+                yield found
 
 
 def test_imports_point_down():
     upward = []
-    for path in sorted(set(PACKAGE.rglob("*.py")) - {PACKAGE / "__init__.py"}):
-        part = Path(path.relative_to(PACKAGE).parts[0]).stem
+    for importer in PATHS.keys() - {"sparseengine"}:
+        part = importer.split(".")[1]
         assert part in LAYERS, f"give {part} a place in LAYERS"
         allowed = LAYERS[: LAYERS.index(part) + 1]
-        upward += [
-            f"{path} imports {other}" for other in imported_parts(path) if other not in allowed
-        ]
+        for module, name in own_imports(importer):
+            if name != "__version__" and f"{module}.{name}".split(".")[1] not in allowed:
+                upward.append(f"{importer} imports {module}")
     assert not upward
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    graph = {importer: {module for module, _ in own_imports(importer)} for importer in PATHS}
+    assert sum(map(len, graph.values())) > len(graph)
+    graphlib.TopologicalSorter(graph).prepare()  # Its error lists the circle.
+
+
+def test_compat_imports_public_names_and_its_one_internal_module():
+    private = []
+    for importer in COMPAT:
+        for module, name in own_imports(importer):
+            if module in COMPAT:
+                continue
+            hidden = "._" in module and module != _compat_api.__name__
+            if hidden or (name and name not in importlib.import_module(module).__all__):
+                private.append(f"{importer} imports {name} from {module}")
+    assert not private
+
+
+def private_attributes(names, context):
+    """Those that the modules define (for ast.Store) or read (for ast.Load)."""
+    found = set()
+    for node in (node for name in names for node in ast.walk(TREES[name])):
+        if isinstance(node, ast.Attribute) and isinstance(node.ctx, context):
+            found.add(node.attr)
+        elif context is ast.Store and isinstance(node, ast.ClassDef):
+            found |= {member.name for member in node.body if isinstance(member, ast.FunctionDef)}
+            names_in_body = (n for member in node.body for n in ast.iter_child_nodes(member))
+            found |= {n.id for n in names_in_body if isinstance(n, ast.Name)}
+    return {name for name in found if name.startswith("_") and not name.endswith("__")}
+
+
+def test_compat_reads_no_private_member_of_the_core():
+    core = private_attributes(PATHS.keys() - set(COMPAT), ast.Store)
+    assert {"_on_sites", "_bytes"} <= core
+    foreign = private_attributes(COMPAT, ast.Load) - private_attributes(COMPAT, ast.Store)
+    assert not foreign & core
 
 
 SIDE_EFFECTS = """

@@ -47,9 +47,21 @@ def cases(dtype=torch.float64):
     wide = torch.promote_types(dtype, torch.float32)
     x, fixed = values(4, 4), values(4, 4, grad=False)
     winners = ops.gather_max(fixed, *rows, 3)[1]
+    norm = (torch.rand(4, 3, dtype=wide) + 0.5).requires_grad_()
+    constants = [s.detach() for s in statistics(3)]
     return {
         "gather_gemm": (x, values(2, 4, 1, 3), None, None, None, *pairs),
         "gather_gemm-fused": (x, values(2, 2, 2, 3), values(6), values(3, 6), 0.1, *pairs),
+        "gather_gemm-norm": (
+            x,
+            values(2, 4, 1, 3),
+            values(3),
+            values(3, 3),
+            0.0,
+            *pairs,
+            norm,
+            0.5,
+        ),
         "weight_gradient": (x, values(3, 6), 2, *pairs),
         "gather_sum": (x, values(5, 2, dtype=wide), *rows, 3, True),
         "gather_sum-items": (x, None, None, items, 3, False),
@@ -61,7 +73,17 @@ def cases(dtype=torch.float64):
         "moments-items": (x, items, 3),
         "normalize": (x, *statistics(1), None, None, False),
         "normalize-items": (x, *statistics(3), values(4, 4), items, True),
-        "normalize_backward": (fixed + 1, fixed - 1, fixed, statistics(3)[0].detach(), items),
+        "normalize_backward": (fixed + 1, fixed - 1, fixed, constants[0], items),
+        "normalize_input_backward": (
+            fixed + 1,
+            fixed - 1,
+            fixed,
+            *constants,
+            constants[0],
+            items,
+            True,
+        ),
+        "scale_rows": (x, values(3, 4), items),
     }
 
 
@@ -197,7 +219,7 @@ assert torch.ops.sparseengine.gather_gemm
 x = se.SparseTensor(torch.ones(2, 3), torch.tensor([[0, 0, 0, 0], [0, 1, 0, 0]]))
 y = se.models.MinkUNet(3, 2, "small")(x).features
 y.sum().backward()
-assert type(y.grad_fn).__name__ == "_GatherGemmBackward"
+assert type(y.grad_fn).__name__ == "GatherGemmBackward"
 assert "torch._dynamo" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], check=True, cwd=se.__path__[0] + "/..")

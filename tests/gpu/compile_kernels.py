@@ -78,11 +78,13 @@ def run_layer(kind, depth, width, groups, rows, epilogue):
     x = se.SparseTensor(torch.empty(rows, depth, dtype=dtype), sites)
     offsets = x.manager.kernel_map(x.key, x.key, 27)._offsets
     weight = torch.empty(27, depth // groups, groups, width // groups, dtype=dtype)
-    y = backend.gather_gemm(x.features, weight, offsets)
-    backend.gather_gemm(y, weight.transpose(1, 3), offsets.reverse())
+    plain = None, None, 0.0, None, None
+    y = backend.gather_gemm(x.features, weight, offsets, *plain)
+    backend.gather_gemm(y, weight.transpose(1, 3), offsets.reverse(), *plain)
     backend.weight_gradient(x.features, y, offsets, groups)
     if epilogue:
-        backend.gather_gemm(x.features, weight, offsets, torch.empty(width, dtype=dtype), y, 0.0)
+        bias, norm = torch.empty(width, dtype=dtype), torch.empty(4, width)
+        backend.gather_gemm(x.features, weight, offsets, bias, norm, 1e-5, y, 0.0)
 
 
 def stack_bytes(kernel):

@@ -7,10 +7,16 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from sparseengine._backends import compiled, dispatch, maps, native, portable, streams
+from sparseengine._backends import compiled, dispatch, native, portable, streams
+from sparseengine._coords.row_map import RowMap
+from sparseengine._coords.views import cached
 
 ON_CARD = SimpleNamespace(is_cpu=False, device=torch.device("cuda", 0))
-TRITON = SimpleNamespace(probe=lambda device: None)
+TRITON = object()
+
+
+def with_triton():
+    return TRITON, lambda device: None
 
 
 def no_triton():
@@ -20,10 +26,10 @@ def no_triton():
 @pytest.mark.parametrize(
     ("module", "triton", "capability", "causes"),
     [
-        (sys, lambda: TRITON, (8, 0), []),
-        (sys, lambda: TRITON, (7, 5), ["capability 8.0"]),
+        (sys, with_triton, (8, 0), []),
+        (sys, with_triton, (7, 5), ["capability 8.0"]),
         (sys, no_triton, (9, 0), ["No module named 'triton'"]),
-        ("it was not built", lambda: TRITON, (9, 0), ["not built", "SPARSEENGINE_CUDA=1"]),
+        ("it was not built", with_triton, (9, 0), ["not built", "SPARSEENGINE_CUDA=1"]),
         ("it was not built", no_triton, (9, 0), ["SPARSEENGINE_CUDA=1", "No module named"]),
     ],
 )
@@ -68,7 +74,7 @@ def card(monkeypatch):
 def test_another_stream_waits_once_for_a_cached_view(card):
     views = {}
     for card.stream in (3, 3, 5, 5, 3, 7):
-        maps.cached(views, "rows", lambda: [maps.RowMap(None, card.tensor(), 4, 1), 4])
+        cached(views, "rows", lambda: [RowMap(None, card.tensor(), 4, 1), 4])
     assert card.calls == ["5 waits for 3", "5 holds it", "7 waits for 3", "7 holds it"]
 
 
@@ -76,7 +82,7 @@ def test_a_view_has_the_maker_of_its_storage(card):
     tensor = card.tensor()
     streams.claim(tensor)
     card.stream = 5
-    maps.cached({}, "part", lambda: tensor[:2])
+    cached({}, "part", lambda: tensor[:2])
     assert card.calls == ["5 waits for 0", "5 holds it"]
 
 

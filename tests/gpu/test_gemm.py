@@ -111,18 +111,30 @@ def test_few_rows(device, input_rows, output_rows):
 @pytest.mark.parametrize("slope", [None, 0.0, 0.25])
 @pytest.mark.parametrize("size", [1, 2, 3], ids=["mm", "whole", "split"])
 @pytest.mark.filterwarnings("ignore:invalid value")  # The interpreter computes both arms.
-def test_epilogue(device, dtype, slope, size):
+@pytest.mark.parametrize("normalized", [False, True])
+def test_epilogue(device, dtype, slope, size, normalized):
     own = sites(40)
     kernel_map, pairs = map_between(own, own, oracle.cube((size,) * 3), device)
     shapes = (len(own), 3), (size**3, 3, 20), (20,), (len(own), 20)
     x, weight, bias, residual = (torch.randn(shape).to(device, dtype) for shape in shapes)
     if slope == 0:
         residual[0, 0] = -torch.inf
+    norm = torch.rand(4, 20) + 0.5
     out = dispatch.gemm_backend(x).gather_gemm(
-        x, weight[:, :, None], kernel_map._offsets, bias, residual, slope
+        x,
+        weight[:, :, None],
+        kernel_map._offsets,
+        bias,
+        norm.to(device) if normalized else None,
+        0.25,
+        residual,
+        slope,
     )
     x, weight, bias, residual = (t.cpu().double() for t in (x, weight, bias, residual))
-    expected = oracle.conv(x, weight, bias, pairs, len(own)) + residual
+    expected = oracle.conv(x, weight, bias, pairs, len(own))
+    if normalized:
+        expected = torch.nn.functional.batch_norm(expected, *norm.double(), eps=0.25)
+    expected = expected + residual
     if slope is not None:
         expected = torch.where(expected < 0, (expected * slope).nan_to_num(), expected)
     assert_near(out, expected)

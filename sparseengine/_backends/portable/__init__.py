@@ -1,4 +1,4 @@
-"""The functions of `cpu` and `compiled` in plain torch calls, for any device and dtype."""
+"""Both back-end protocols in plain torch calls, for any device and dtype."""
 
 from .gemm import gather_gemm, weight_gradient
 from .norm import gradient_sums, moments, normalize, normalize_backward

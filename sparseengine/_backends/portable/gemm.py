@@ -8,11 +8,14 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 import torch
 
 from ..layout import accumulator
-from ..maps import OffsetMap
+
+if TYPE_CHECKING:
+    from ..._coords.offset_map import OffsetMap
 
 
 def is_identity(offsets: OffsetMap) -> bool:
@@ -22,7 +25,7 @@ def is_identity(offsets: OffsetMap) -> bool:
 def _pairs_by_offset(offsets: OffsetMap) -> Iterator[tuple[int, torch.Tensor, torch.Tensor]]:
     rows = offsets.row_map()
     assert rows.sources is not None and rows.targets is not None
-    starts = offsets.view("host starts", lambda: offsets.ranked_pairs().starts.tolist())
+    starts = offsets.view("host starts", lambda: offsets.lists()[2].tolist())
     for offset, (start, end) in enumerate(itertools.pairwise(starts)):
         if end > start:
             yield offset, rows.sources[start:end], rows.targets[start:end]
@@ -59,22 +62,28 @@ def gather_gemm(
     features: torch.Tensor,
     weight: torch.Tensor,
     offsets: OffsetMap,
-    bias: torch.Tensor | None = None,
-    residual: torch.Tensor | None = None,
-    negative_slope: float | None = None,
+    bias: torch.Tensor | None,
+    norm: torch.Tensor | None,
+    eps: float,
+    residual: torch.Tensor | None,
+    negative_slope: float | None,
 ) -> torch.Tensor:
     if is_identity(offsets):
         # Autograd forbids writing in place to a view that a Function returns.
         out = _product(features, weight[0]).contiguous().detach()
     else:
-        shape = offsets.output.rows, weight.shape[2] * weight.shape[3]
+        shape = offsets.output_rows, weight.shape[2] * weight.shape[3]
         out = features.new_zeros(shape, dtype=accumulator(features.dtype))
         for offset, inputs, outputs in _pairs_by_offset(offsets):
             terms = _product(features.index_select(0, inputs), weight[offset])
             out.index_add_(0, outputs, terms.to(out.dtype))
-    for addend in (bias, residual):
-        if addend is not None:
-            out += addend
+    if bias is not None:
+        out += bias
+    if norm is not None:
+        mean, variance, factor, shift = norm.to(accumulator(features.dtype))
+        out = (out - mean).mul_((variance + eps).rsqrt_().mul_(factor)).add_(shift)
+    if residual is not None:
+        out += residual
     if negative_slope is not None:
         out = (
             torch.nn.functional.leaky_relu_(out, negative_slope) if negative_slope else out.relu_()

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 import torch
 
 from ..layout import accumulator
-from ..maps import RowMap
 from .reduce import gather_sum
+
+if TYPE_CHECKING:
+    from ..._coords.row_map import RowMap
 
 
 def _widened(rows: torch.Tensor) -> torch.Tensor:
@@ -15,7 +19,9 @@ def _widened(rows: torch.Tensor) -> torch.Tensor:
 
 
 def _sums(rows: torch.Tensor, items: RowMap | None) -> torch.Tensor:
-    return rows.sum(0, keepdim=True) if items is None else gather_sum(rows, items)
+    return (
+        rows.sum(0, keepdim=True) if items is None else gather_sum(rows, items, None, None, False)
+    )
 
 
 def _per_row(statistic: torch.Tensor, items: RowMap | None) -> torch.Tensor:

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 
 from .. import streams
 from ..layout import accumulator
-from ..maps import RowMap
+
+if TYPE_CHECKING:
+    from ..._coords.row_map import RowMap
 
 _GATHERED_ELEMENTS = 1 << 24  # At a time.
 _NO_PAIR = torch.iinfo(torch.int32).max
@@ -53,9 +55,9 @@ def _add_rows(out: torch.Tensor, targets: torch.Tensor, terms: torch.Tensor) -> 
 def gather_sum(
     features: torch.Tensor,
     rows: RowMap,
-    weights: torch.Tensor | None = None,
-    winners: torch.Tensor | None = None,
-    mean: bool = False,
+    weights: torch.Tensor | None,
+    winners: torch.Tensor | None,
+    mean: bool,
 ) -> torch.Tensor:
     # A long sum is dealt into parts, which keeps it both parallel and accurate.
     parts = min(max(rows.pairs // max(rows.target_rows, 1) // 64, 1), 1024)

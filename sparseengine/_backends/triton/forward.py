@@ -8,9 +8,15 @@ from .launch import kernel
 
 
 @triton.jit
-def _finish(total, bias, residual, out, at, channel, channels, inside, negative_slope):
+def _finish(total, bias, norm, residual, out, at, channel, channels, inside, eps, negative_slope):
     if bias is not None:
         total += tl.load(bias + channel, channel < channels, 0.0).to(tl.float32)
+    if norm is not None:
+        mean = tl.load(norm + channel, channel < channels, 0.0)
+        variance = tl.load(norm + channels + channel, channel < channels, 1.0)
+        factor = tl.load(norm + 2 * channels + channel, channel < channels, 0.0)
+        shift = tl.load(norm + 3 * channels + channel, channel < channels, 0.0)
+        total = (total - mean) * (factor * tl.rsqrt(variance + eps)) + shift
     if residual is not None:
         total += tl.load(residual + at, inside, 0.0).to(tl.float32)
     # A ReLU must turn -inf into 0, which multiplying would not.
@@ -20,21 +26,23 @@ def _finish(total, bias, residual, out, at, channel, channels, inside, negative_
 
 @kernel
 def convolve(
-    features,
-    weight,
-    bias,
-    residual,
-    out,
-    partial,
-    order,
-    slot_counts,
-    slot_offsets,
-    neighbours,
-    negative_slope,
+    features,  # [input rows, groups * depth]
+    weight,  # [volume, depth, groups, width]
+    bias,  # [channels], or None
+    norm,  # float32 [4, channels], or None
+    residual,  # [rows, channels], or None
+    out,  # [rows, channels], where channels = groups * width
+    partial,  # float32 [splits, rows, channels]
+    order,  # [tiles, BLOCK_ROWS]; this and the next three are the map's `Tiles`.
+    slot_counts,  # [tiles]
+    slot_offsets,  # [tiles, volume]
+    neighbours,  # [tiles, volume, BLOCK_ROWS]
+    eps,
+    negative_slope,  # 1 for no activation.
     rows: int,
     volume: int,
     groups: int,
-    depth_units: int,
+    depth_units: int,  # depth / DEPTH_UNIT: the compiler then knows how wide a load may be.
     width_units: int,
     mirrored: int,
     TRANSPOSED: tl.constexpr,
@@ -48,9 +56,9 @@ def convolve(
 ):
     """One program makes one block of channels of one group for one tile of rows.
 
-    `weight` is [volume, depth, groups, width], with depth and width exchanged if TRANSPOSED, and
-    its offsets are in the opposite order if `mirrored`. DEPTHWISE comes as one group of depth 1.
-    With several splits, the sums go to `partial`, [splits, rows, channels], for `add_splits`.
+    The weight has depth and width exchanged if TRANSPOSED, and its offsets in the opposite order
+    if `mirrored`. DEPTHWISE comes as one group of depth 1. With several splits, the sums go to
+    `partial`, for `add_splits`.
     """
     depth, width = depth_units * DEPTH_UNIT, width_units * WIDTH_UNIT
     channels = groups * width
@@ -104,7 +112,9 @@ def convolve(
     at = row.to(tl.int64) * channels + channel
     inside = (row >= 0) & (column < width)[None, :]
     if splits == 1:
-        _finish(total, bias, residual, out, at, channel, channels, inside, negative_slope)
+        _finish(
+            total, bias, norm, residual, out, at, channel, channels, inside, eps, negative_slope
+        )
     else:
         tl.store(partial + split.to(tl.int64) * rows * channels + at, total, inside)
 
@@ -113,8 +123,10 @@ def convolve(
 def add_splits(
     partial,
     bias,
+    norm,
     residual,
     out,
+    eps,
     negative_slope,
     size: int,
     channels: int,
@@ -126,4 +138,16 @@ def add_splits(
     total = tl.zeros([BLOCK], tl.float32)
     for split in range(splits):
         total += tl.load(partial + split * size + at, at < size, 0.0)
-    _finish(total, bias, residual, out, at, at % channels, channels, at < size, negative_slope)
+    _finish(
+        total,
+        bias,
+        norm,
+        residual,
+        out,
+        at,
+        at % channels,
+        channels,
+        at < size,
+        eps,
+        negative_slope,
+    )

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 import torch
 import triton
 
 from .. import portable
-from ..maps import OffsetMap
 from ..portable.gemm import is_identity
 from . import forward, gradient, rules
 from .launch import launch
 from .rules import ceil_div
 from .tiles import tiles_of
+
+if TYPE_CHECKING:
+    from ..._coords.offset_map import OffsetMap
 
 _ADD_BLOCK = 512
 _INTERPRETED = not isinstance(forward.convolve, triton.JITFunction)
@@ -46,14 +50,18 @@ def gather_gemm(
     features: torch.Tensor,
     weight: torch.Tensor,
     offsets: OffsetMap,
-    bias: torch.Tensor | None = None,
-    residual: torch.Tensor | None = None,
-    negative_slope: float | None = None,
+    bias: torch.Tensor | None,
+    norm: torch.Tensor | None,
+    eps: float,
+    residual: torch.Tensor | None,
+    negative_slope: float | None,
 ) -> torch.Tensor:
     if _suits_torch(features, offsets, weight.shape[2]):
-        return portable.gather_gemm(features, weight, offsets, bias, residual, negative_slope)
+        return portable.gather_gemm(
+            features, weight, offsets, bias, norm, eps, residual, negative_slope
+        )
     depth, groups, width, depthwise = _layout(*weight.shape[1:])
-    volume, rows = offsets.volume, offsets.output.rows
+    volume, rows = offsets.volume, offsets.output_rows
     out = features.new_empty(rows, groups * width)
     if not rows:
         return out
@@ -68,6 +76,7 @@ def gather_gemm(
     splits = rules.forward_splits(programs, volume * ceil_div(depth, shape["BLOCK_DEPTH"]))
     partial = _partial_sums(out, splits)
     bias = None if bias is None else _dense(bias)
+    norm = None if norm is None else _dense(norm.float())
     residual = None if residual is None else _dense(residual)
     slope = 1.0 if negative_slope is None else float(negative_slope)
     launch(
@@ -76,10 +85,12 @@ def gather_gemm(
         _dense(features),
         _dense(weight.transpose(1, 3) if transposed else weight),
         bias,
+        norm,
         residual,
         out,
         partial,
         *tiles,
+        float(eps),
         slope,
         rows,
         volume,
@@ -93,7 +104,8 @@ def gather_gemm(
     if splits > 1:
         sizes = out.numel(), groups * width, splits
         grid = (ceil_div(out.numel(), _ADD_BLOCK),)
-        launch(forward.add_splits, grid, partial, bias, residual, out, slope, *sizes, _ADD_BLOCK)
+        epilogue = bias, norm, residual, out, float(eps), slope
+        launch(forward.add_splits, grid, partial, *epilogue, *sizes, _ADD_BLOCK)
     return out
 
 
@@ -102,14 +114,14 @@ def weight_gradient(
 ) -> torch.Tensor:
     if _suits_torch(features, offsets, groups):
         return portable.weight_gradient(features, grad, offsets, groups)
-    volume, most_pairs = offsets.volume, min(offsets.input.rows, offsets.output.rows)
+    volume, most_pairs = offsets.volume, min(offsets.input_rows, offsets.output_rows)
     out = features.new_empty(volume, features.shape[1] // groups, groups, grad.shape[1] // groups)
     if not most_pairs:
         return out.zero_()
     depth, groups, width, depthwise = _layout(*out.shape[1:])
     precision = rules.precision(features.dtype)
     shape = rules.gradient_shape(depth, width, features.element_size(), precision, depthwise)
-    pairs, starts = offsets.row_map(), offsets.ranked_pairs().starts
+    pairs, starts = offsets.row_map(), offsets.lists()[2]
 
     blocks = ceil_div(depth, shape["BLOCK_DEPTH"]) * ceil_div(width, shape["BLOCK_WIDTH"])
     programs = volume * groups * blocks

@@ -1,14 +1,16 @@
 """Cuts a map's output rows into tiles whose rows have neighbours at much the same offsets."""
 
 # mypy: allow-untyped-defs, allow-incomplete-defs
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 import triton.language as tl
 
-from ..maps import OffsetMap
 from .launch import kernel, launch
 from .rules import TILE_ROWS, ceil_div
+
+if TYPE_CHECKING:
+    from ..._coords.offset_map import OffsetMap
 
 _PATTERN_ROWS = 256
 
@@ -83,7 +85,7 @@ def _tiles_of(table: torch.Tensor) -> Tiles:
     return tiles
 
 
-def tiles_of(offsets: OffsetMap) -> Tiles:
+def tiles_of(offsets: "OffsetMap") -> Tiles:
     return offsets.view("tiles", lambda: _tiles_of(offsets.build_table()))
 
 

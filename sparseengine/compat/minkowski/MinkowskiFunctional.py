@@ -7,8 +7,7 @@ from typing import Any
 
 import torch
 
-from .._shared import recorded
-from ._rows import Tensor, check_rows
+from ._tensor_base import Tensor, check_rows
 
 __all__ = [
     "alpha_dropout", "batch_norm", "binary_cross_entropy", "binary_cross_entropy_with_logits",
@@ -30,8 +29,6 @@ def _on_features(name: str, is_loss: bool = False) -> Callable[..., Any]:
     function = getattr(torch.nn.functional, name)
 
     def wrapper(input: Tensor, *args: Any, **kwargs: Any) -> Any:
-        if isinstance(input, torch.fx.Proxy):
-            return recorded(input, wrapper, input, *args, **kwargs)
         x = check_rows(input, name)
         result = function(x._writable() if kwargs.get("inplace") else x._F, *args, **kwargs)
         return result if is_loss else x._like(result)

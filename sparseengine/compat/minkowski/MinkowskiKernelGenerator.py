@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from ..._frame import Cells
+from ..._compat_api import Cells
 from ...kernel_shape import KernelShape
 from ._common import axis_values, checked_dimension
 from ._enums import RegionType
@@ -21,11 +21,12 @@ __all__ = [
     "get_kernel_volume",
 ]
 
+_CUSTOM = RegionType.CUSTOM
 
-@functools.lru_cache(256)
+
 def _regular_shape(region_type: RegionType, size: Cells) -> KernelShape:
     if region_type == RegionType.HYPER_CUBE:
-        return KernelShape(KernelShape.cube(size[::-1])._array[:, ::-1])
+        return KernelShape(KernelShape.cube(size[::-1]).offsets.numpy()[:, ::-1])
     if not all(n % 2 for n in size):
         raise ValueError(f"a cross needs an odd kernel_size on every axis, got {list(size)}")
     axes = np.eye(len(size), dtype=np.int64)
@@ -37,9 +38,18 @@ def _regular_shape(region_type: RegionType, size: Cells) -> KernelShape:
     return KernelShape(np.array([0 * axes[0], *arms]))
 
 
+def _as_tuples(offsets: Any) -> tuple[Cells, ...]:
+    return tuple(map(tuple, torch.as_tensor(offsets).tolist()))
+
+
 @functools.lru_cache(256)
-def _custom_shape(offsets: tuple[Cells, ...]) -> KernelShape:
-    return KernelShape(offsets)
+def region_shape(region_type: RegionType, cells: Any) -> KernelShape:
+    """`cells` is the kernel size, or the offsets of a custom region."""
+    return (
+        KernelShape(cells)
+        if region_type == RegionType.CUSTOM
+        else _regular_shape(region_type, cells)
+    )
 
 
 def _hybrid_offsets(size: Cells, axis_types: Any, centred: bool) -> torch.Tensor:
@@ -78,10 +88,10 @@ def _kernel_shape(region_type: Any, kernel_size: Any, offsets: Any, dimension: i
     if RegionType(region_type) != RegionType.CUSTOM:
         if has_offsets:
             raise ValueError("region offsets apply only to region_type=RegionType.CUSTOM")
-        return _regular_shape(region_type, axis_values(kernel_size, dimension, "kernel_size"))
+        return region_shape(region_type, axis_values(kernel_size, dimension, "kernel_size"))
     if not has_offsets or torch.as_tensor(offsets).shape[1:] != (dimension,):
         raise ValueError(f"RegionType.CUSTOM needs region offsets of shape [volume, {dimension}]")
-    return _custom_shape(tuple(map(tuple, torch.as_tensor(offsets).tolist())))
+    return region_shape(region_type, _as_tuples(offsets))
 
 
 def get_kernel_volume(
@@ -168,10 +178,21 @@ class KernelGenerator:
         """(region type, custom offsets, volume)."""
         return self.region_type, self.region_offsets, self.kernel_volume
 
-    def _shape(self) -> KernelShape:
-        if self.region_type == RegionType.CUSTOM:
-            return _kernel_shape(self.region_type, None, self.region_offsets, self.dimension)
-        return _regular_shape(self.region_type, tuple(self.kernel_size))
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if (
+            name == "region_offsets"
+        ):  # Reading a tensor at each call would be slow, and untraceable.
+            self._custom_offsets = () if value is None else _as_tuples(value)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        for name, value in state.items():
+            setattr(self, name, value)
+
+    def _region(self) -> tuple[RegionType, Any]:
+        """The arguments of `region_shape`."""
+        kind = self.region_type
+        return kind, self._custom_offsets if kind == _CUSTOM else tuple(self.kernel_size)
 
     def _summary(self) -> str:
         region = f", region_type={self.region_type.name}" if self.region_type else ""

@@ -9,13 +9,10 @@ from typing import Any
 import torch
 from torch import nn
 
-from ..._arguments import as_tensor
-from ..._traced.breaks import untraced
-from ...functional._dense import dense_rows
-from .._shared import recorded
+from ..._compat_api import checks, dense_rows, tracing
 from ._common import MinkowskiModuleBase
 from ._manager import default_manager
-from ._rows import Tensor, check_rows
+from ._tensor_base import Tensor, check_rows
 from ._tensors import SparseTensor, TensorField, check_sparse, features_on, sparse_on
 
 __all__ = [
@@ -42,8 +39,6 @@ def _across(tensors: Sequence[Any], combine: Callable[[list[torch.Tensor]], torc
         tensors = tensors[0]
     if not tensors:
         raise ValueError("expected at least one tensor")
-    if isinstance(tensors[0], torch.fx.Proxy):
-        return recorded(tensors[0], _across, list(tensors))
     first = check_rows(tensors[0], "combining tensors")
     return first._like(combine([features_on(first, x) for x in tensors]))
 
@@ -87,7 +82,7 @@ def dense_coordinates(shape: Sequence[int]) -> torch.Tensor:
     )
 
 
-@untraced
+@tracing.untraced
 def to_sparse(
     x: torch.Tensor,
     format: str | None = None,
@@ -98,7 +93,7 @@ def to_sparse(
 
     `format` names the axes, as in "BCXX" (the default) or "BXXC".
     """
-    x = as_tensor(x, "the dense tensor")
+    x = checks.as_tensor(x, "the dense tensor")
     if coordinates is not None:
         raise ValueError("to_sparse finds the coordinates itself; to_sparse_all takes given ones")
     if format is not None:
@@ -115,7 +110,7 @@ def to_sparse(
     return sparse_on(key, manager, features)
 
 
-@untraced
+@tracing.untraced
 def to_sparse_all(
     dense_tensor: torch.Tensor, coordinates: torch.Tensor | None = None
 ) -> SparseTensor:
@@ -137,7 +132,7 @@ class MinkowskiToSparseTensor(MinkowskiModuleBase):
             return input.sparse()
         if self.remove_zeros and self.coordinates is None:
             return to_sparse(input)
-        return to_sparse_all(as_tensor(input, "the input"), self.coordinates)
+        return to_sparse_all(checks.as_tensor(input, "the input"), self.coordinates)
 
 
 class MinkowskiToDenseTensor(MinkowskiModuleBase):

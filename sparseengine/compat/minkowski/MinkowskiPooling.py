@@ -6,17 +6,15 @@ from typing import Any
 
 import torch
 
-from ..._backends.maps import RowMap
-from ..._traced.breaks import untraced
-from ...functional._reduce import move_rows, reduce_rows
+from ..._compat_api import RowMap, move_rows, reduce_rows, tracing
 from ._common import MinkowskiModuleBase, old_spellings
 from ._convolution import kernel_or_new
 from ._enums import GlobalPoolingMode, PoolingMode, pooling_reduction
 from ._key import CoordinateMapKey, fill
 from ._manager import CoordinateManager, check_manager
 from ._maps import pooling_map
-from ._rows import Tensor, check_rows
 from ._spmm import MinkowskiDirectMaxPoolingFunction
+from ._tensor_base import Tensor, check_rows
 from ._tensors import SparseTensor, check_sparse, given_sites, sparse_on, tensor_of
 from .MinkowskiKernelGenerator import KernelGenerator
 
@@ -29,7 +27,7 @@ __all__ = [
 ]  # fmt: skip
 
 
-@untraced
+@tracing.untraced_if_live
 def _pooled(
     x: SparseTensor, mode: PoolingMode, kernel: KernelGenerator, transposed: bool, sites: Any
 ) -> SparseTensor:
@@ -155,17 +153,17 @@ class MinkowskiPoolingTranspose(MinkowskiPoolingBase):
         self.kernel_generator.expand_coordinates |= expand_coordinates
 
 
-@untraced
+@tracing.untraced_if_live
 def _pooled_globally(x: Tensor, mode: PoolingMode, sites: Any) -> SparseTensor:
-    rows, manager = x._key._sites, x._manager
-    pooled = reduce_rows(x._rows(), rows._items(), pooling_reduction(mode))
+    rows, manager = x._key._set, x._manager
+    pooled = reduce_rows(x._rows(), rows.items(), pooling_reduction(mode))
     if sites is None or (isinstance(sites, CoordinateMapKey) and not sites.is_key_set()):
-        return sparse_on(manager._origin(rows.batch_size, rows.device), manager, pooled)
+        return sparse_on(manager._origin(rows), manager, pooled)
     if not isinstance(sites, CoordinateMapKey):
         sites = manager.insert_and_map(sites)[0]
     key = manager._bound(sites)
-    items = key._sites._items().targets
-    wanted = RowMap(items.where(items < len(pooled), -1), None, len(pooled), len(items))
+    items = key._set.items().targets
+    wanted = RowMap(items.where(items < pooled.shape[0], -1), None, pooled.shape[0], key._set.rows)
     return sparse_on(key, manager, move_rows(pooled, wanted))
 
 

@@ -113,13 +113,13 @@ from ._resampling import (
     MinkowskiUnion,
     MinkowskiUnionFunction,
 )
-from ._rows import Tensor
 from ._spmm import (
     MinkowskiDirectMaxPoolingFunction,
     MinkowskiSPMMAverageFunction,
     MinkowskiSPMMFunction,
     spmm,
 )
+from ._tensor_base import Tensor
 from ._tensors import SparseTensor, TensorField
 from ._tensors import _get_coordinate_map_key as _get_coordinate_map_key
 from .MinkowskiKernelGenerator import (

@@ -4,42 +4,39 @@ from __future__ import annotations
 
 import torch
 
-from ..._backends.maps import RowMap
-from ..._traced.breaks import untraced
-from ...functional._reduce import move_rows
-from ...functional._union import check_same_channels
+from ..._compat_api import RowMap, checks, move_rows, tracing
 from ._common import MinkowskiModuleBase
 from ._enums import BroadcastMode
 from ._key import CoordinateMapKey
 from ._manager import CoordinateManager
-from ._rows import Tensor, check_rows
+from ._tensor_base import Tensor, check_rows
 from ._tensors import SparseTensor, check_sparse, tensor_of
 
 
-@untraced
+@tracing.untraced_if_live
 def _spread(x: Tensor, pooled: SparseTensor, layer: object) -> torch.Tensor:
     """[rows of x, C]: for each row, the row of `pooled` that has its batch index."""
-    rows, sites = check_rows(x, layer)._key._sites, check_sparse(pooled, layer)._key._sites
+    rows, sites = check_rows(x, layer)._key._set, check_sparse(pooled, layer)._key._set
     values = pooled._rows()
-    if (
-        any(pooled._key._stride)
-        or len(sites) != rows.batch_size
-        or sites._state.side.order is not None
+    # In a plan, only global pooling makes a tensor of stride 0, and row b then belongs to item b.
+    if any(pooled._key._stride) or (
+        sites.is_live and (sites.rows != rows.batch_size or not sites.is_sorted)
     ):
+        sites = sites.live()
         items = RowMap(
-            None, sites._items().targets, len(sites), max(sites.batch_size, rows.batch_size)
+            None, sites.items().targets, sites.rows, max(sites.batch_size, rows.batch_size)
         )
         counts = items.counts(values.device)
-        needed = rows._items().counts(values.device) > 0
+        needed = rows.items().counts(values.device) > 0
         if bool((counts > 1).any()) or bool((needed & (counts[: len(needed)] == 0)).any()):
             raise ValueError("the second operand of a broadcast must have one row per batch item")
         values = move_rows(values, items)[: rows.batch_size]
-    return move_rows(values, rows._items().reverse())
+    return move_rows(values, rows.items().reverse())
 
 
 def _combined(x: Tensor, pooled: SparseTensor, mode: BroadcastMode, layer: object) -> torch.Tensor:
     spread = _spread(x, pooled, layer)
-    check_same_channels(x._F, spread, single_ok=True)
+    checks.check_same_channels(x._F, spread, single_ok=True)
     adding = BroadcastMode(mode) == BroadcastMode.ELEMENTWISE_ADDITON
     return x._rows() + spread if adding else x._kept_rows() * spread
 

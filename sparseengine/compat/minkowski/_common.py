@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from torch import nn
 
-from ..._arguments import MAX_AXES, as_tensor, int32_coordinates, integer, per_axis
-from ..._version import __version__
+from ... import __version__
+from ..._compat_api import checks
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -40,7 +40,7 @@ def old_spellings(**new_names: str) -> Callable[[_Function], _Function]:
     def decorate(function: _Function) -> _Function:
         @functools.wraps(function)
         def renaming(*args: Any, **kwargs: Any) -> Any:
-            for old in new_names.keys() & kwargs.keys():
+            for old in [name for name in kwargs if name in new_names]:
                 if new_names[old] in kwargs:
                     raise TypeError(f"got both {new_names[old]} and its old spelling {old}")
                 kwargs[new_names[old]] = kwargs.pop(old)
@@ -54,7 +54,7 @@ def old_spellings(**new_names: str) -> Callable[[_Function], _Function]:
 def checked_dimension(dimension: Any) -> int:
     if dimension is None or dimension == -1:
         raise ValueError("pass dimension=, the number of spatial axes")
-    return integer(dimension, "dimension", 1, MAX_AXES)
+    return checks.integer(dimension, "dimension", 1, checks.MAX_AXES)
 
 
 def _whole(value: Any) -> Any:
@@ -67,7 +67,7 @@ def _whole(value: Any) -> Any:
 
 def axis_values(value: Any, dimension: int, name: str, low: int = 1) -> tuple[int, ...]:
     """As `per_axis`, but programs also pass whole floats, such as `stride / 2`."""
-    return per_axis(value if type(value) is int else _whole(value), dimension, name, low)
+    return checks.per_axis(value if type(value) is int else _whole(value), dimension, name, low)
 
 
 def convert_to_int_list(arg: Any, dimension: int) -> list[int]:
@@ -95,7 +95,7 @@ def floored(values: torch.Tensor) -> torch.Tensor:
 
 
 def site_rows(coordinates: Any) -> torch.Tensor:
-    return int32_coordinates(floored(as_tensor(coordinates, "coordinates")))
+    return checks.int32_coordinates(floored(checks.as_tensor(coordinates, "coordinates")))
 
 
 def is_cuda_available() -> bool:

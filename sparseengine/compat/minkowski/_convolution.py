@@ -8,10 +8,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from ..._arguments import integer
-from ..._traced.breaks import untraced
-from ...functional._gemm import convolve
-from ...nn._convolution import folded
+from ..._compat_api import Epilogue, checks, convolve, fusing, tracing
 from ._common import MinkowskiModuleBase, checked_dimension, old_spellings
 from ._enums import ConvolutionMode
 from ._key import CoordinateMapKey, fill
@@ -36,7 +33,7 @@ def kernel_or_new(
     return generator
 
 
-@untraced
+@tracing.untraced_if_live
 def _convolved(
     x: SparseTensor,
     weight: torch.Tensor,
@@ -45,7 +42,10 @@ def _convolved(
     transposed: bool,
     sites: Any,
     groups: int = 1,
-) -> SparseTensor:
+    epilogue: Epilogue | None = None,
+    residual: SparseTensor | None = None,
+) -> Any:
+    """None if the residual does not fit the output row by row."""
     pointwise = weight.ndim == 2
     if pointwise:
         weight = weight[None]
@@ -53,9 +53,15 @@ def _convolved(
         key = x._key
     else:
         key = x._manager._output(x._key, kernel, transposed, kernel.expand_coordinates, sites)
+    if epilogue is not None and residual is not None:
+        if not (residual._key._set == key._set and residual._F.shape[1] == weight.shape[2]):
+            return None
+        epilogue = Epilogue(*epilogue[:2], residual._rows(), epilogue[3])
     offsets = offset_map(x._key, key, kernel, transposed)
     bias = None if bias is None else bias.flatten()
-    return sparse_on(key, x._manager, convolve(x._kept_rows(), weight, bias, offsets, groups))
+    return sparse_on(
+        key, x._manager, convolve(x._kept_rows(), weight, bias, offsets, groups, epilogue)
+    )
 
 
 class MinkowskiConvolutionFunction:
@@ -106,10 +112,6 @@ class _Weighted(MinkowskiModuleBase):
             if parameter is not None:
                 nn.init.uniform_(parameter, -limit, limit)
 
-    def _fold(self, scale: torch.Tensor, shift: torch.Tensor) -> None:
-        """Makes the layer give output * scale + shift."""
-        self.kernel, self.bias = folded(self.kernel, self.bias, scale, shift[None])
-
     def extra_repr(self) -> str:
         return f"in={self.in_channels}, out={self.out_channels}, {self.kernel_generator._summary()}"
 
@@ -135,8 +137,8 @@ class MinkowskiConvolutionBase(_Weighted):
         kernel = kernel_or_new(kernel_generator, kernel_size, stride, dilation, dimension)
         kernel.expand_coordinates = expand_coordinates
         self.kernel_generator, self.is_transpose = kernel, is_transpose
-        self.in_channels = integer(in_channels, "in_channels")
-        self.out_channels = integer(out_channels, "out_channels")
+        self.in_channels = checks.integer(in_channels, "in_channels")
+        self.out_channels = checks.integer(out_channels, "out_channels")
         self.convolution_mode = convolution_mode
         self.conv = (
             MinkowskiConvolutionTransposeFunction if is_transpose else MinkowskiConvolutionFunction
@@ -154,6 +156,12 @@ class MinkowskiConvolutionBase(_Weighted):
             self.kernel_generator,
             self.is_transpose,
             given_sites(coordinates),
+        )
+
+    def _forward_with(self, x: Any, epilogue: Epilogue, residual: Any) -> SparseTensor | None:
+        settings = self.kernel_generator, self.is_transpose, None, 1
+        return _convolved(
+            check_sparse(x, self), self.kernel, self.bias, *settings, epilogue, residual
         )
 
 
@@ -243,7 +251,7 @@ class MinkowskiChannelwiseConvolution(_Weighted):
         super().__init__()
         kernel = kernel_or_new(kernel_generator, kernel_size, stride, dilation, dimension)
         self.kernel_generator = kernel
-        self.in_channels = self.out_channels = integer(in_channels, "in_channels")
+        self.in_channels = self.out_channels = checks.integer(in_channels, "in_channels")
         self.kernel_shape = kernel.kernel_volume, self.in_channels
         self._make_parameters(self.kernel_shape, bias)
         self.reset_parameters()
@@ -257,6 +265,12 @@ class MinkowskiChannelwiseConvolution(_Weighted):
             False,
             given_sites(coords),
             self.in_channels,
+        )
+
+    def _forward_with(self, x: Any, epilogue: Epilogue, residual: Any) -> SparseTensor | None:
+        settings = self.kernel_generator, False, None, self.in_channels
+        return _convolved(
+            check_sparse(x, self), self.kernel[:, None], self.bias, *settings, epilogue, residual
         )
 
 
@@ -278,3 +292,14 @@ class MinkowskiDepthwiseConvolution(MinkowskiChannelwiseConvolution):
         super().__init__(
             in_channels, kernel_size, stride, dilation, bias, kernel_generator, dimension
         )
+
+
+fusing.CONVOLUTIONS.update(
+    [
+        MinkowskiConvolution,
+        MinkowskiConvolutionTranspose,
+        MinkowskiGenerativeConvolutionTranspose,
+        MinkowskiChannelwiseConvolution,
+        MinkowskiDepthwiseConvolution,
+    ]
+)

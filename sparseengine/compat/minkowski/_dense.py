@@ -6,9 +6,7 @@ from typing import Any
 
 import torch
 
-from ..._arguments import INT32_MIN, per_axis
-from ..._frame import Cells
-from ...functional._dense import _scatter
+from ..._compat_api import Cells, checks, scatter_dense
 from ._common import axis_values
 from ._key import CoordinateMapKey
 
@@ -19,7 +17,7 @@ def _corner(key: CoordinateMapKey, value: Any, name: str) -> torch.Tensor:
     """int64 [1, D]"""
     if isinstance(value, torch.Tensor):
         value = value.flatten() if value.ndim else value
-    corner = axis_values(value, len(key._stride), name, INT32_MIN)
+    corner = axis_values(value, len(key._stride), name, checks.INT32_MIN)
     if any(at % step for at, step in zip(corner, _steps(key), strict=True)):
         raise ValueError(
             f"{name} {list(corner)} must be a multiple of the tensor stride {list(key._stride)}"
@@ -32,7 +30,7 @@ def _steps(key: CoordinateMapKey) -> Cells:
 
 
 def _least(key: CoordinateMapKey) -> torch.Tensor:
-    sites = key._sites._coordinates[:, 1:].long()
+    sites = key._set.coordinates()[:, 1:].long()
     return sites.amin(0, keepdim=True) if len(sites) else sites.new_zeros(1, sites.shape[1])
 
 
@@ -40,7 +38,7 @@ def _indices(
     key: CoordinateMapKey, corner: torch.Tensor | int, contract: bool, shape: Cells | None
 ) -> tuple[torch.Tensor, Cells]:
     """int64 [1 + D, rows] and (batch size, *size), which is checked to hold them."""
-    indices = key._sites._coordinates.long()
+    indices = key._set.coordinates().long()
     indices[:, 1:] -= corner
     if contract:
         indices //= indices.new_tensor((1, *_steps(key)))
@@ -63,12 +61,12 @@ def to_dense(
     key: CoordinateMapKey, features: torch.Tensor, shape: Any, minimum: Any, contract: bool
 ) -> _Result:
     if shape is not None:
-        batch_size, _, *size = per_axis(tuple(shape), 2 + len(key._stride), "shape", -1)
+        batch_size, _, *size = checks.per_axis(tuple(shape), 2 + len(key._stride), "shape", -1)
         shape = batch_size, *size
     corner = _least(key) if minimum is None else _corner(key, minimum, "min_coordinate")
     indices, shape = _indices(key, 0 if minimum is None else corner, contract, shape)
     stride = torch.tensor(key._stride, dtype=torch.int32)
-    return _scatter(features, indices.unbind(), shape, 1), corner.int(), stride
+    return scatter_dense(features, indices.unbind(), shape, 1), corner.int(), stride
 
 
 def to_coo(

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from ..._arguments import describe
-from ..._frame import Cells
+from ..._compat_api import Cells, checks, sites_of, tracing
 from ...key import CoordinateKey
 from ._common import axis_values
 
@@ -25,7 +24,7 @@ class Family:
         return bound_key(stride, self, self.sets.setdefault(stride, sites))
 
 
-class CoordinateMapKey:
+class CoordinateMapKey(tracing.HasCoordinates):
     """Names a set of sites or of points by (tensor stride, string id).
 
     `CoordinateMapKey(1 + D)` is blank, for an operation to fill in with its output sites.
@@ -38,6 +37,7 @@ class CoordinateMapKey:
     _name: str | None
     _family: Any = None
     _sites: Any = None  # A native CoordinateKey, or the Points of a field.
+    _set: Any = None  # The `Sites` behind that key, or the same Points.
 
     def __init__(self, tensor_stride: int | Sequence[int], string_id: str | None = None) -> None:
         if isinstance(tensor_stride, int):
@@ -64,13 +64,24 @@ class CoordinateMapKey:
         if string_id is None:
             tensor_stride, string_id = tensor_stride
         self._stride = axis_values(tensor_stride, len(tensor_stride), "tensor_stride", 0)
-        self._name, self._family, self._sites = string_id, None, None
+        self._name, self._family, self._sites, self._set = string_id, None, None, None
+
+    @property
+    def _is_live(self) -> bool:
+        return self._set is None or self._set.is_live
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_set"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._set = _set_of(self._sites)
 
     def __eq__(self, other: object) -> bool:
         return (
             isinstance(other, CoordinateMapKey)
             and (self._stride, self._name) == (other._stride, other._name)
-            and (self._sites is None or other._sites is None or self._sites == other._sites)
+            and (self._set is None or other._set is None or self._set == other._set)
         )
 
     def __hash__(self) -> int:
@@ -81,15 +92,20 @@ class CoordinateMapKey:
         return f"coordinate map key:{list(self._stride) if self.is_key_set() else 'blank'}{name}"
 
 
+def _set_of(sites: Any) -> Any:
+    return sites_of(sites) if isinstance(sites, CoordinateKey) else sites
+
+
 def bound_key(stride: Cells, family: Family, sites: Any) -> CoordinateMapKey:
     key = object.__new__(CoordinateMapKey)
     key._stride, key._name, key._family, key._sites = stride, family.name, family, sites
+    key._set = _set_of(sites)
     return key
 
 
 def check_key(key: object, name: str) -> CoordinateMapKey:
     if not isinstance(key, CoordinateMapKey):
-        raise TypeError(f"{name} must be a CoordinateMapKey, got {describe(key)}")
+        raise TypeError(f"{name} must be a CoordinateMapKey, got {checks.describe(key)}")
     return key
 
 

@@ -7,14 +7,13 @@ from typing import Any
 
 import torch
 
-from ..._arguments import MAX_AXES, describe, integer
-from ..._traced.breaks import untraced_methods
+from ..._compat_api import checks, sites_of, tracing
 from ...kernel_map import KernelMap
 from ._common import axis_values
 from ._enums import MinkowskiAlgorithm, RegionType, SparseTensorOperationMode
 from ._key import CoordinateMapKey, fill
-from ._maps import cell_map, listed, long_rows, offset_map
-from ._points import Points, interpolation_map, native_points, present_pairs
+from ._maps import cell_map, long_rows, offset_map
+from ._points import Points, corner_map, native_points, present_pairs
 from ._registry import Insertion, Registry
 from .MinkowskiKernelGenerator import KernelGenerator
 
@@ -27,7 +26,7 @@ def _with_maps(insertion: Insertion) -> tuple[CoordinateMapKey, _Pair]:
     return key, (long_rows(first, rows, device), long_rows(inverse, rows, device))
 
 
-@untraced_methods
+@tracing.untraced_methods
 class CoordinateManager(Registry):
     """Holds coordinate sets over `D` axes. Every tensor that it returns is a copy.
 
@@ -48,7 +47,7 @@ class CoordinateManager(Registry):
         allocator_type: object = None,
         minkowski_algorithm: MinkowskiAlgorithm | None = None,
     ) -> None:
-        super().__init__(integer(D, "D", 1, MAX_AXES))
+        super().__init__(checks.integer(D, "D", 1, checks.MAX_AXES))
         self.minkowski_algorithm = minkowski_algorithm or MinkowskiAlgorithm.DEFAULT
 
     def insert_and_map(
@@ -102,7 +101,7 @@ class CoordinateManager(Registry):
     ) -> _Pair:
         """(site rows, point rows), for the points that lie in a cell of the set."""
         points = self._bound_points(field_map_key)._sites
-        sources, targets = listed(points.cells(self._bound(sparse_map_key)._sites))
+        sources, targets = points.cells(self._bound(sparse_map_key)._sites).listed()
         return targets, sources
 
     def stride(
@@ -115,28 +114,27 @@ class CoordinateManager(Registry):
     def _first_rows(self) -> Any:
         for family in (*self._kept.values(), *self._passing.values()):
             for sites in family.sets.values():
-                return sites
+                return sites_of(sites)
         if self._first_field is None:
             raise ValueError("the coordinate manager is empty")
-        return self._first_field._sites
+        return self._first_field._set
 
     def origin(self) -> CoordinateMapKey:
         """The sites of a global pooling: one for each batch item."""
-        rows = self._first_rows()
-        return self._origin(rows.batch_size, rows.device)
+        return self._origin(self._first_rows())
 
     origin_field = origin
 
     def number_of_unique_batch_indices(self) -> int:
         rows = self._first_rows()
-        return int(rows._items().counts(rows.device).count_nonzero())
+        return int(rows.items().counts(rows.device).count_nonzero())
 
     def size(self, coordinate_map_key: CoordinateMapKey) -> int:
         return len(self._bound_rows(coordinate_map_key)._sites)
 
     def get_coordinates(self, coords_key_or_tensor_strides: Any) -> torch.Tensor:
         """int32 [rows, 1 + D]"""
-        return self._bound(coords_key_or_tensor_strides)._sites._coordinates.clone()
+        return self._bound(coords_key_or_tensor_strides)._sites.coordinates
 
     def get_coordinate_field(self, coords_key_or_tensor_strides: Any) -> torch.Tensor:
         """Real [N, 1 + D]"""
@@ -172,9 +170,9 @@ class CoordinateManager(Registry):
         )
         if is_pool and kernel.kernel_size == kernel.kernel_stride:
             pairs = (
-                listed(cell_map(target, source)).flip(0)
+                cell_map(target, source).listed().flip(0)
                 if is_transpose
-                else listed(cell_map(source, target))
+                else cell_map(source, target).listed()
             )
             return {0: pairs.int()} if pairs.numel() else {}
         *rows, starts = KernelMap(offset_map(source, target, kernel, is_transpose)).pairs()
@@ -185,8 +183,8 @@ class CoordinateManager(Registry):
 
     def origin_map(self, key: CoordinateMapKey) -> tuple[torch.Tensor, list[torch.Tensor]]:
         """The batch indices, and the rising int64 rows of each item. An empty item has none."""
-        rows = self._bound_rows(key)._sites
-        starts, members = rows._items().groups()
+        rows = self._bound_rows(key)._set
+        starts, members = rows.items().groups()
         sizes = starts.diff().tolist()
         items = torch.arange(len(sizes), device=rows.device)
         return items, list(members.long().split(sizes)) if sizes else []
@@ -195,7 +193,7 @@ class CoordinateManager(Registry):
 
     def stride_map(self, in_key: CoordinateMapKey, stride_key: CoordinateMapKey) -> _Pair:
         """(fine rows, the coarse rows that hold them), int64."""
-        sources, targets = listed(cell_map(self._bound(in_key), self._bound(stride_key)))
+        sources, targets = cell_map(self._bound(in_key), self._bound(stride_key)).listed()
         return sources, targets
 
     def union_map(
@@ -204,14 +202,14 @@ class CoordinateManager(Registry):
         """For each set, int64 [2, rows]: its rows and theirs in the union, which sets `out_key`."""
         united, maps = self._united([self._bound(key) for key in in_keys])
         fill(out_key, united)
-        return [listed(rows) for rows in maps]
+        return [rows.listed() for rows in maps]
 
     def interpolation_map_weight(
         self, key: CoordinateMapKey, samples: torch.Tensor
     ) -> tuple[torch.Tensor, ...]:
         """(site rows, sample rows, weights) of a linear interpolation at [N, 1 + D] samples."""
         sites = self._bound(key)._sites
-        return present_pairs(*interpolation_map(sites, native_points(samples), samples.dtype))
+        return present_pairs(*corner_map(sites, native_points(samples), samples.dtype))
 
     def __repr__(self) -> str:
         return f"CoordinateManager(D={self.D}, sets={self._native.num_keys})"
@@ -246,9 +244,19 @@ def clear_global_coordinate_manager() -> None:
     set_global_coordinate_manager(None)
 
 
+def planned_manager(D: int) -> CoordinateManager:
+    """For one call of a planned model."""
+    manager = object.__new__(CoordinateManager)
+    Registry.__init__(manager, D, planned=True)
+    manager.minkowski_algorithm = MinkowskiAlgorithm.DEFAULT
+    return manager
+
+
 def check_manager(manager: object) -> CoordinateManager:
     if not isinstance(manager, CoordinateManager):
-        raise TypeError(f"coordinate_manager must be a CoordinateManager, got {describe(manager)}")
+        raise TypeError(
+            f"coordinate_manager must be a CoordinateManager, got {checks.describe(manager)}"
+        )
     return manager
 
 

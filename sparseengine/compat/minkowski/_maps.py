@@ -1,36 +1,82 @@
-"""The native maps between two bound keys."""
+"""A MinkowskiEngine kernel as a native geometry, and the native maps between two bound keys."""
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
 
-from ..._backends.maps import OffsetMap, RowMap
-from ..._frame import Cells
-from ...manager import scaled
+from ..._compat_api import Cells, Geometry, RowMap, Sites, tracing
+from ._enums import RegionType
 from ._key import CoordinateMapKey
-from .MinkowskiKernelGenerator import KernelGenerator
+from .MinkowskiKernelGenerator import KernelGenerator, region_shape
 
 
-def kernel_step(stride: Cells, kernel: KernelGenerator) -> Cells:
-    """What a kernel's offsets are multiplied by, on the finer side of a layer."""
-    if len(stride) != kernel.dimension:
-        raise ValueError(f"a layer of dimension={kernel.dimension} got a {len(stride)}D tensor")
-    if 0 in stride and kernel.kernel_volume > 1:
+@tracing.memoized
+def _geometry(
+    region_type: RegionType,
+    cells: Any,
+    dilation: Cells,
+    tensor_stride: Cells,
+    native_stride: Cells,
+    step: Cells | None,
+    transposed: bool,
+) -> Geometry:
+    """The strides are those of the finer side. With a `step`, it is for making sites."""
+    shape = region_shape(region_type, cells)
+    if len(tensor_stride) != shape.ndim:
+        raise ValueError(f"a layer of dimension={shape.ndim} got a {len(tensor_stride)}D tensor")
+    if 0 in tensor_stride and shape.volume > 1:
         raise ValueError("the output of global pooling has no neighbours; use kernel_size=1 on it")
-    return scaled(stride, tuple(kernel.kernel_dilation))
+    # The original makes input + offset in both directions; a native layer makes input - offset.
+    sign = -1 if step and not transposed else 1
+    axes = zip(dilation, tensor_stride, native_stride, strict=True)
+    spacing = tuple([sign * apart * stride // native for apart, stride, native in axes])
+    zeros, ones = (0,) * shape.ndim, (1,) * shape.ndim
+    return Geometry(shape, step or ones, zeros, zeros, spacing, "unbounded", transposed)
+
+
+def _quotient(coarse: Cells, fine: Cells) -> Cells:
+    return tuple([a // b for a, b in zip(coarse, fine, strict=True)])
+
+
+def _cells(step: Cells, transposed: bool) -> Geometry:
+    """A kernel that covers one cell of the coarser side."""
+    zeros, ones = (0,) * len(step), (1,) * len(step)
+    return Geometry(
+        step, step, zeros, zeros, ones, "parent" if transposed else "strided", transposed
+    )
+
+
+def floored_sites(source: CoordinateMapKey, stride: Cells) -> Sites:
+    return source._set.output(_cells(_quotient(stride, source._set.stride), False))
+
+
+def expanded_sites(
+    source: CoordinateMapKey, stride: Cells, kernel: KernelGenerator, transposed: bool
+) -> Sites:
+    """Every site plus every offset, at the tensor stride `stride`."""
+    native = source._set.stride
+    if transposed:  # Sites that lie off their stride's grid stay on the finest one.
+        finer = stride if native == source._stride else native
+        strides = stride, finer, _quotient(native, finer)
+    else:
+        strides = source._stride, native, _quotient(stride, native)
+    dilation = tuple(kernel.kernel_dilation)
+    return source._set.output(_geometry(*kernel._region(), dilation, *strides, transposed))
 
 
 def offset_map(
     source: CoordinateMapKey, target: CoordinateMapKey, kernel: KernelGenerator, transposed: bool
-) -> OffsetMap:
-    fine, coarse = (target, source) if transposed else (source, target)
-    step = kernel_step(fine._stride, kernel)
-    offsets = fine._sites.manager._offset_map(fine._sites, coarse._sites, kernel._shape(), step)
-    return offsets.reverse() if transposed else offsets
+) -> Any:
+    fine, (kind, cells) = target if transposed else source, kernel._region()
+    dilation = tuple(kernel.kernel_dilation)
+    layer = _geometry(kind, cells, dilation, fine._stride, fine._set.stride, None, transposed)
+    return source._set.offset_map(target._set, layer)
 
 
 def cell_map(fine: CoordinateMapKey, coarse: CoordinateMapKey) -> RowMap:
-    return fine._sites.manager._cell_map(fine._sites, coarse._sites)
+    return fine._set.live().cell_map(coarse._set.live())
 
 
 def pooling_map(
@@ -38,14 +84,7 @@ def pooling_map(
 ) -> RowMap:
     if kernel.kernel_size != kernel.kernel_stride:
         return offset_map(source, target, kernel, transposed).row_map()
-    return cell_map(target, source).reverse() if transposed else cell_map(source, target)
-
-
-def listed(rows: RowMap) -> torch.Tensor:
-    """int64 [2, pairs]: the sources and targets of a map that has one entry per source row."""
-    assert rows.targets is not None
-    sources = (rows.targets >= 0).nonzero()[:, 0]
-    return torch.stack([sources, rows.targets[sources].long()])
+    return source._set.row_map(target._set, _cells(tuple(kernel.kernel_stride), transposed))
 
 
 def long_rows(rows: torch.Tensor | None, count: int, device: torch.device) -> torch.Tensor:

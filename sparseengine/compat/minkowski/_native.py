@@ -8,17 +8,18 @@ import numpy as np
 import torch
 
 from ... import nn
-from ..._arguments import describe
+from ..._compat_api import add_tensor_kind, checks, same_points, sites_of
 from ...field import TensorField as NativeField
 from ...kernel_shape import KernelShape
 from ...tensor import SparseTensor as NativeTensor
 from .._shared import detached_copy
 from ._convolution import MinkowskiChannelwiseConvolution, MinkowskiConvolutionBase
 from ._enums import RegionType, SparseTensorQuantizationMode
-from ._manager import CoordinateManager
+from ._manager import CoordinateManager, planned_manager
 from ._points import Points
-from ._rows import Tensor, check_rows
-from ._tensors import field_on, sparse_on
+from ._tensor_base import Tensor, check_rows
+from ._tensors import SparseTensor, field_on, sparse_on
+from .MinkowskiKernelGenerator import region_shape
 
 
 def to_native(x: Tensor) -> Any:
@@ -34,7 +35,7 @@ def to_native(x: Tensor) -> Any:
         return rows.field.with_features(features)
     if rows.stride != x._key._stride and any(x._key._stride):
         raise ValueError(f"the coordinates are not multiples of tensor_stride {x.tensor_stride}")
-    return NativeTensor._on(rows, features)
+    return NativeTensor(features, rows)
 
 
 def from_native(x: NativeTensor | NativeField, like: Tensor | None = None) -> Any:
@@ -45,14 +46,19 @@ def from_native(x: NativeTensor | NativeField, like: Tensor | None = None) -> An
     """
     if not isinstance(x, NativeTensor | NativeField):
         raise TypeError(
-            f"from_native takes a native SparseTensor or TensorField, got {describe(x)}"
+            f"from_native takes a native SparseTensor or TensorField, got {checks.describe(x)}"
         )
-    manager = CoordinateManager(x.ndim) if like is None else check_rows(like, "like=")._manager
+    if like is not None:
+        manager = check_rows(like, "like=")._manager
+    elif isinstance(x, NativeField) or sites_of(x.key).is_live:
+        manager = CoordinateManager(x.ndim)
+    else:
+        manager = planned_manager(x.ndim)
     if x.ndim != manager.D:
         raise ValueError(f"got a {x.ndim}D tensor, like a {manager.D}D one")
     if isinstance(x, NativeField):
         known = None if like is None else like._key._sites
-        if like is not None and isinstance(known, Points) and known.field._views is x._views:
+        if like is not None and isinstance(known, Points) and same_points(known.field, x):
             return like._like(x.features)
         points = Points(x.with_features(x.features.detach().new_empty(len(x), 0)))
         key = manager._register_points((1,) * x.ndim, points)
@@ -63,20 +69,43 @@ def from_native(x: NativeTensor | NativeField, like: Tensor | None = None) -> An
         if key._sites == x.key:
             return sparse_on(key, manager, x.features)
     key, finer = manager._register(x.stride, x.key), x.key
-    while (finer := finer.parent) is not None:  # type: ignore[assignment]
+    while max(finer.stride) > 1 and (finer := finer.parent) is not None:  # type: ignore[assignment]
         key._family.sets.setdefault(finer.stride, finer)
     return sparse_on(key, manager, x.features)
 
 
+def _plan_input(x: SparseTensor) -> NativeTensor:
+    """A planned model starts from a new manager, so `x` must not depend on what its own holds."""
+    finer = [stride for stride in x._key._family.sets if any(stride) and stride < x._key._stride]
+    if x._key._name or finer:
+        raise ValueError(
+            "a MapPlan takes the first tensor of a coordinate manager; make one with "
+            "SparseTensor(x.F, x.C, x.tensor_stride), outside the mode that shares a manager"
+        )
+    return to_native(x)
+
+
+def _planned_input(x: NativeTensor) -> SparseTensor:
+    manager = planned_manager(x.ndim)
+    return sparse_on(manager._register(x.stride, x.key), manager, x.features)
+
+
+add_tensor_kind("MinkowskiEngine", SparseTensor, _plan_input, _planned_input)
+
+
+def _offsets(layer: Any) -> np.ndarray:
+    return region_shape(*layer.kernel_generator._region()).offsets.numpy()
+
+
 def _check_layer(layer: object) -> Any:
     if not isinstance(layer, MinkowskiConvolutionBase | MinkowskiChannelwiseConvolution):
-        raise TypeError(f"expected a Minkowski convolution layer, got {describe(layer)}")
+        raise TypeError(f"expected a Minkowski convolution layer, got {checks.describe(layer)}")
     return layer
 
 
 def _native_order(layer: Any) -> np.ndarray:
     """The layer's offsets by rising coordinate, last axis fastest."""
-    return np.lexsort(layer.kernel_generator._shape()._array.T[::-1])
+    return np.lexsort(_offsets(layer).T[::-1])
 
 
 def native_weight(layer: torch.nn.Module) -> torch.Tensor:
@@ -95,7 +124,7 @@ def native_layer(layer: torch.nn.Module) -> torch.nn.Module:
     """An `nn.Conv` or `nn.ConvTranspose` that computes the same, with copies of the parameters."""
     source = _check_layer(layer)
     kernel, transposed = source.kernel_generator, getattr(source, "is_transpose", False)
-    offsets = kernel._shape()._array[_native_order(source)]
+    offsets = _offsets(source)[_native_order(source)]
     expands = kernel.expand_coordinates and not getattr(source, "use_mm", False)
     if expands and not transposed and set(map(tuple, offsets)) != set(map(tuple, -offsets)):
         raise ValueError(

@@ -7,8 +7,9 @@ from typing import Any
 import torch
 from torch import nn
 
+from ..._compat_api import fusing
 from ._common import MinkowskiModuleBase
-from ._rows import Tensor, check_rows
+from ._tensor_base import Tensor, check_rows
 
 
 class MinkowskiNonlinearityBase(MinkowskiModuleBase):
@@ -164,3 +165,6 @@ class MinkowskiSinusoidal(MinkowskiModuleBase):
     def forward(self, input: Tensor) -> Tensor:
         x = check_rows(input, self)
         return x._like(torch.addmm(self.bias, x._F, self.kernel).sin() * self.coef)
+
+
+fusing.WRAPPERS.update({MinkowskiReLU: "module", MinkowskiLeakyReLU: "module"})

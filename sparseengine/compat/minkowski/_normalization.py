@@ -8,14 +8,14 @@ import torch
 from torch import nn
 
 from ... import functional
-from ..._traced.breaks import untraced
+from ..._compat_api import fusing, tracing
 from ...tensor import SparseTensor as NativeTensor
-from .._shared import fused_norm, is_plain_norm
+from .._shared import TORCH_NORMS, fused_norm
 from ._common import MinkowskiModuleBase
 from ._key import CoordinateMapKey, fill
 from ._manager import CoordinateManager, check_manager
 from ._points import Points
-from ._rows import Tensor, check_rows
+from ._tensor_base import Tensor, check_rows
 from ._tensors import tensor_of
 
 
@@ -39,13 +39,11 @@ class MinkowskiBatchNorm(nn.Module):
         super().__init__()
         self.bn = nn.BatchNorm1d(num_features, eps, momentum, affine, track_running_stats)
 
-    def _batch_norm(self) -> nn.Module:
-        """What `fuse` folds into the convolution before this layer."""
-        return self.bn
-
     def forward(self, input: Tensor) -> Tensor:
         norm, features = self.bn, check_rows(input, self)._kept_rows()
-        return input._like(fused_norm(norm, features) if is_plain_norm(norm) else norm(features))
+        return input._like(
+            fused_norm(norm, input) if fusing.is_stock(norm, TORCH_NORMS) else norm(features)
+        )
 
 
 class MinkowskiSyncBatchNorm(MinkowskiBatchNorm):
@@ -80,7 +78,10 @@ class MinkowskiSyncBatchNorm(MinkowskiBatchNorm):
         return synced
 
 
-@untraced
+fusing.WRAPPERS.update({MinkowskiBatchNorm: "bn", MinkowskiSyncBatchNorm: "bn"})
+
+
+@tracing.untraced_if_live
 def _normalized(
     x: Tensor, weight: torch.Tensor | None, bias: torch.Tensor | None, eps: float
 ) -> torch.Tensor:
@@ -88,7 +89,7 @@ def _normalized(
     native: Any = (
         rows.field.with_features(features)
         if isinstance(rows, Points)
-        else NativeTensor._on(rows, features)
+        else NativeTensor(features, rows)
     )
     return functional.instance_norm(native, weight, bias, eps).features
 
@@ -106,7 +107,7 @@ class MinkowskiInstanceNormFunction:
     ) -> torch.Tensor:
         x = tensor_of(in_feat, in_coords_key, check_manager(coords_manager))
         if glob_coords_key is not None and not glob_coords_key.is_key_set():
-            fill(glob_coords_key, x._manager._origin(x._key._sites.batch_size, x.device))
+            fill(glob_coords_key, x._manager._origin(x._key._set))
         return _normalized(x, None, None, MinkowskiInstanceNorm.eps)
 
 

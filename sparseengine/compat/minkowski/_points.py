@@ -6,27 +6,36 @@ from typing import Any
 
 import torch
 
-from ..._arguments import as_tensor, check_device, describe
-from ..._backends.maps import RowMap
-from ..._frame import Cells
+from ..._compat_api import (
+    Cells,
+    Grid,
+    RowMap,
+    batch_items,
+    checks,
+    interpolation_map,
+    point_map,
+    sites_of,
+)
 from ...field import TensorField
-from ...functional._interpolation import corners_around
-from ...functional._voxelization import point_map
 from ...key import CoordinateKey
 from ._common import floored
 
 
 def native_points(coordinates: object) -> TensorField:
     """A native field without channels, from [N, 1 + D] with the batch index first."""
-    rows = as_tensor(coordinates, "coordinates")
+    rows = checks.as_tensor(coordinates, "coordinates")
     if rows.ndim != 2 or rows.shape[1] < 2:
-        raise ValueError(f"coordinates must be [N, 1 + D], batch index first; got {describe(rows)}")
+        raise ValueError(
+            f"coordinates must be [N, 1 + D], batch index first; got {checks.describe(rows)}"
+        )
     batch = floored(rows[:, 0].round()) if rows.is_floating_point() else rows[:, 0]
     return TensorField(torch.empty(len(rows), 0, device=rows.device), rows[:, 1:], batch)
 
 
 class Points:
-    """What the key of a field is bound to."""
+    """What the key of a field is bound to. It has what `Sites` has for pooling over batch items."""
+
+    is_live = True
 
     def __init__(self, field: TensorField) -> None:
         self.field = field
@@ -37,6 +46,10 @@ class Points:
         return len(self.field)
 
     @property
+    def rows(self) -> int:
+        return len(self.field)
+
+    @property
     def device(self) -> torch.device:
         return self.field.device
 
@@ -44,8 +57,8 @@ class Points:
     def batch_size(self) -> int:
         return self.field.batch_size
 
-    def _items(self) -> RowMap:
-        return self.field._items()
+    def items(self) -> RowMap:
+        return batch_items(self.field)
 
     def coordinates(self) -> torch.Tensor:
         points = self.field.points
@@ -60,14 +73,12 @@ class Points:
         return point_map(self.field, sites)
 
 
-def interpolation_map(
-    sites: CoordinateKey, field: TensorField, dtype: torch.dtype
+def corner_map(
+    key: CoordinateKey, field: TensorField, dtype: torch.dtype
 ) -> tuple[RowMap, torch.Tensor]:
     """From the 2^D sites around each point to the point, and the weights [pairs, 1]."""
-    check_device(field.points, "coordinates", sites.device, "the sites are")
-    frame = sites._frame._replace(voxel_size=None, origin=None)
-    cells, weights, points = corners_around(field, frame, "corner", dtype)
-    return RowMap(sites.manager._locate(sites, cells), points, len(sites), len(field)), weights
+    sites = sites_of(key).live()
+    return interpolation_map(sites, field, Grid(sites.stride, sites.batch_size), "corner", dtype)
 
 
 def present_pairs(rows: RowMap, weights: torch.Tensor) -> tuple[torch.Tensor, ...]:

@@ -4,25 +4,35 @@ from __future__ import annotations
 
 import itertools
 import weakref
-from collections.abc import Sequence
+from collections.abc import MutableMapping, Sequence
 from typing import Any
 
 import torch
 
-from ..._backends.maps import RowMap
-from ..._frame import Cells, Frame
+from ..._compat_api import (
+    Cells,
+    Grid,
+    RowMap,
+    insert,
+    item_origins,
+    key_of,
+    scaled,
+    tracing,
+    unite,
+    unite_rows,
+)
 from ...key import CoordinateKey
-from ...manager import CoordinateManager, scaled
-from .._shared import unite
+from ...manager import CoordinateManager
 from ._common import axis_values, site_rows
 from ._key import CoordinateMapKey, Family, bound_key, check_key
-from ._maps import kernel_step
+from ._maps import expanded_sites, floored_sites
 from ._points import Points
 from .MinkowskiKernelGenerator import KernelGenerator
 
 Insertion = tuple[CoordinateMapKey, torch.Tensor | None, torch.Tensor | None]
 
 _serial_numbers = itertools.count()
+_FOR_PLANS = CoordinateManager()  # A tracer cannot make one.
 
 
 def _grid_of(rows: torch.Tensor, stride: Cells) -> Cells:
@@ -36,18 +46,22 @@ def _grid_of(rows: torch.Tensor, stride: Cells) -> Cells:
 class Registry:
     """Keeps the unnamed sets and those that the user named. The rest go with their last key."""
 
-    def __init__(self, D: int) -> None:
-        self.D = D
-        self._native = CoordinateManager()
+    _planned = False
+
+    def __init__(self, D: int, planned: bool = False) -> None:
+        self.D, self._planned = D, planned
+        self._native = _FOR_PLANS if planned else CoordinateManager()
         self._kept = {"": Family("")}
-        self._passing: weakref.WeakValueDictionary[str, Family] = weakref.WeakValueDictionary()
         self._first_field: CoordinateMapKey | None = None
-        self._fields: weakref.WeakValueDictionary[str, CoordinateMapKey]
-        self._fields = weakref.WeakValueDictionary()
+        # In a planned model it lives for one call, which a tracer must be able to follow.
+        names: Any = dict if planned else weakref.WeakValueDictionary
+        self._passing: MutableMapping[str, Family] = names()
+        self._fields: MutableMapping[str, CoordinateMapKey] = names()
 
     def _fresh_family(self, prefix: str) -> Family:
-        while (name := f"{prefix}-{next(_serial_numbers)}") in self._passing:
-            pass  # An unpickled manager has names from another process.
+        name = f"{prefix}-{len(self._passing) if self._planned else next(_serial_numbers)}"
+        while name in self._passing:  # An unpickled manager has names from another process.
+            name = f"{prefix}-{next(_serial_numbers)}"
         family = self._passing[name] = Family(name)
         return family
 
@@ -99,22 +113,22 @@ class Registry:
         """For operations that take sites and points alike."""
         return key if isinstance(check_key(key, "the key")._sites, Points) else self._bound(key)
 
+    @tracing.untraced
     def _insert(
         self, coordinates: Any, stride: Cells, name: str = "", batch_size: int = -1
     ) -> Insertion:
         rows = site_rows(coordinates)
         if rows.shape[1] != 1 + self.D:
             raise ValueError(f"got {rows.shape[1] - 1}D coordinates for a manager of D={self.D}")
-        frame = Frame(_grid_of(rows, stride), batch_size)
-        sites, first, inverse = self._native._insert(rows, frame)
-        return self._register(stride, sites, name), first, inverse
+        sites, first, inverse = insert(self._native, rows, Grid(_grid_of(rows, stride), batch_size))
+        return self._register(stride, key_of(sites), name), first, inverse
 
     def _voxels(self, points: Points, stride: Cells, name: str = "") -> Insertion:
         """The cells that hold a field's points, in order of first occurrence."""
         if name or stride not in points.voxels:
             field = points.field
             cells = site_rows(torch.cat([field.points[:, :1].detach(), field.points], 1))
-            cells[:, 0] = field._batch
+            cells[:, 0] = field.batch
             if max(stride) > 1:
                 cells -= cells % cells.new_tensor((1, *stride))
             made = self._insert(cells, stride, name, field.batch_size)
@@ -124,47 +138,53 @@ class Registry:
 
     def _strided(self, key: CoordinateMapKey, stride: Cells, name: str = "") -> CoordinateMapKey:
         """The set of the same name at the coarser stride, made by flooring if there is none."""
-        coarser = scaled(key._stride, stride)
+        coarser = key._stride if max(stride) == 1 else scaled(key._stride, stride)
         if coarser == key._stride and not name:
             return key
         family = self._family(name) if name else key._family
         if coarser in family.sets:
             return family.key(coarser)
-        return family.add(coarser, self._native._floor(key._sites, coarser))
+        return family.add(coarser, key_of(floored_sites(key, coarser)))
 
-    def _origin(self, batch_size: int, device: torch.device) -> CoordinateMapKey:
-        """One site per batch item, empty items included, so that row b belongs to item b."""
-        stride, unnamed = (0,) * self.D, self._kept[""]
-        known = unnamed.sets.get(stride)
-        family = unnamed
-        if known is not None and (len(known), known.device) != (batch_size, device):
-            family = self._family(f"origin-{batch_size}-{device}")
+    def _origin(self, rows: Any) -> CoordinateMapKey:
+        """One site per batch item of some sites or points, so that row b belongs to item b."""
+        stride, family = (0,) * self.D, self._kept[""]
+        known = family.sets.get(stride)
+        if (
+            known is not None
+            and rows.is_live
+            and (len(known), known.device) != (rows.batch_size, rows.device)
+        ):
+            family = self._family(f"origin-{rows.batch_size}-{rows.device}")
         if stride in family.sets:
             return family.key(stride)
-        rows = torch.zeros(batch_size, 1 + self.D, dtype=torch.int32, device=device)
-        rows[:, 0] = torch.arange(batch_size, device=device)
-        return family.add(stride, self._native._insert(rows, Frame((1,) * self.D, batch_size))[0])
+        if isinstance(rows, Points):
+            return family.add(
+                stride, key_of(item_origins(self._native, self.D, rows.batch_size, rows.device))
+            )
+        return family.add(stride, key_of(rows.item_origins()))
 
     def _pruned(self, key: CoordinateMapKey, mask: torch.Tensor) -> tuple[CoordinateMapKey, RowMap]:
         if isinstance(mask, torch.Tensor):
             mask = mask.to(key._sites.device, torch.bool if mask.dtype == torch.uint8 else None)
             # `scores.squeeze() > 0` has no axis left when there is one row.
             mask = mask.flatten() if mask.shape in ((), (len(key._sites), 1)) else mask
-        sites, rows = self._native._select(key._sites, mask)
-        return self._fresh_family("pruned").add(key._stride, sites), rows
+        sites, rows = key._set.live().select(mask)
+        return self._fresh_family("pruned").add(key._stride, key_of(sites)), rows
 
     def _united(self, keys: Sequence[CoordinateMapKey]) -> tuple[CoordinateMapKey, list[RowMap]]:
         """The union has the first one's tensor stride."""
-        sets = [key._sites for key in keys]
-        if len({(sites.stride, sites.ndim) for sites in sets}) > 1 and all(
-            sites.ndim == self.D for sites in sets
-        ):
-            lists = [sites._coordinates for sites in sets]
-            grid = _grid_of(torch.cat(lists), keys[0]._stride)
-            sites, maps = unite(sets[0], lists, Frame(grid, max(s.batch_size for s in sets)))
+        sets = [key._set.live() for key in keys]
+        strides = {sites.stride for sites in sets}
+        if len(strides) > 1 and all(len(stride) == self.D for stride in strides):
+            lists = [sites.coordinates() for sites in sets]
+            grid = Grid(
+                _grid_of(torch.cat(lists), keys[0]._stride), max(s.batch_size for s in sets)
+            )
+            sites, maps = unite_rows(self._native, lists, grid)
         else:
-            sites, maps = self._native._unite(sets)
-        return self._fresh_family("merge").add(keys[0]._stride, sites), maps
+            sites, maps = unite(self._native, sets)
+        return self._fresh_family("merge").add(keys[0]._stride, key_of(sites)), maps
 
     def _output(
         self,
@@ -192,12 +212,7 @@ class Registry:
         unnamed = self._kept[""]
         if not expand and stride in unnamed.sets:
             return unnamed.key(stride)
-        offsets = kernel._shape()._encode(
-            kernel_step(stride if transposed else key._stride, kernel)
-        )
-        off_grid = transposed and key._sites.stride != key._stride
-        grid = (1,) * self.D if off_grid else stride
-        return self._register(stride, self._native._expand(key._sites, offsets, grid, None))
+        return self._register(stride, key_of(expanded_sites(key, stride, kernel, transposed)))
 
     def __getstate__(self) -> dict[str, Any]:
         # The first field is left out: it holds its points, which may be part of a graph.
@@ -210,7 +225,7 @@ class Registry:
 
 
 def _refined(stride: Cells, step: Cells) -> Cells:
-    if any(have % by for have, by in zip(stride, step, strict=True)):
+    if any([have % by for have, by in zip(stride, step, strict=True)]):
         raise ValueError(
             f"a transposed layer of stride {list(step)} cannot refine a tensor of tensor_stride "
             f"{list(stride)}; give the input a tensor_stride that it divides"

@@ -8,17 +8,15 @@ from typing import Any
 
 import torch
 
-from ..._traced.breaks import untraced
-from ...functional._reduce import move_rows, reduce_rows
-from ...functional._union import check_same_channels
+from ..._compat_api import checks, move_rows, reduce_rows, tracing
 from ._common import MinkowskiModuleBase
 from ._key import CoordinateMapKey, fill
 from ._manager import CoordinateManager
-from ._points import interpolation_map, native_points, present_pairs
+from ._points import corner_map, native_points, present_pairs
 from ._tensors import SparseTensor, check_sparse, sparse_on
 
 
-@untraced
+@tracing.untraced
 def _pruned(x: SparseTensor, mask: torch.Tensor) -> SparseTensor:
     key, rows = x._manager._pruned(x._key, mask)
     return sparse_on(key, x._manager, move_rows(x._rows(), rows))
@@ -56,13 +54,13 @@ class MinkowskiPruning(MinkowskiModuleBase):
         return _pruned(check_sparse(input, self), mask)
 
 
-@untraced
+@tracing.untraced
 def _summed(tensors: Sequence[SparseTensor]) -> SparseTensor:
     if not tensors:
         raise ValueError("a union needs at least one tensor")
     first = tensors[0]
     for x in tensors:
-        check_same_channels(first._F, x._F)
+        checks.check_same_channels(first._F, x._F)
     key, maps = first._manager._united([x._key for x in tensors])
     parts = (move_rows(x._rows(), rows) for x, rows in zip(tensors, maps, strict=True))
     return sparse_on(key, first._manager, functools.reduce(torch.add, parts))
@@ -101,7 +99,7 @@ class MinkowskiInterpolationFunction:
     """`apply` gives (features at the points, site rows, point rows, weights)."""
 
     @staticmethod
-    @untraced
+    @tracing.untraced
     def apply(
         input_features: torch.Tensor,
         tfield: torch.Tensor,
@@ -109,7 +107,7 @@ class MinkowskiInterpolationFunction:
         coordinate_manager: CoordinateManager | None = None,
     ) -> tuple[torch.Tensor, ...]:
         x = SparseTensor(input_features, None, 1, in_coordinate_map_key, coordinate_manager)
-        rows, weights = interpolation_map(x._key._sites, native_points(tfield), x.dtype)
+        rows, weights = corner_map(x._key._sites, native_points(tfield), x.dtype)
         return reduce_rows(x._F, rows, "sum", weights), *present_pairs(rows, weights)
 
 

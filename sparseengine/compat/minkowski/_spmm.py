@@ -6,17 +6,14 @@ from collections.abc import Sequence
 
 import torch
 
-from ..._arguments import INDEX_DTYPES, MAX_ROWS, as_tensor, check_device, describe, integer, matrix
-from ..._backends.maps import RowMap
-from ..._traced.breaks import untraced
-from ...functional._reduce import reduce_rows
+from ..._compat_api import RowMap, checks, reduce_rows, tracing
 
 
 def _index(value: object, name: str, limit: int, mat: torch.Tensor) -> torch.Tensor:
-    index = as_tensor(value, name)
-    if index.ndim != 1 or index.dtype not in INDEX_DTYPES:
-        raise TypeError(f"{name} must be a vector of integers, got {describe(index)}")
-    check_device(index, name, mat.device, "the matrix is")
+    index = checks.as_tensor(value, name)
+    if index.ndim != 1 or index.dtype not in checks.INDEX_DTYPES:
+        raise TypeError(f"{name} must be a vector of integers, got {checks.describe(index)}")
+    checks.check_device(index, name, mat.device, "the matrix is")
     low, high = torch.stack(index.aminmax()).tolist() if len(index) else (0, -1)
     if low < 0 or high >= limit:
         raise ValueError(f"{name} must be from 0 to {limit - 1}, got {low if low < 0 else high}")
@@ -24,8 +21,8 @@ def _index(value: object, name: str, limit: int, mat: torch.Tensor) -> torch.Ten
 
 
 def _entries(rows: object, cols: object, size: Sequence[int], mat: torch.Tensor) -> RowMap:
-    height, width = (integer(n, "size", 0, MAX_ROWS) for n in size)
-    if len(matrix(mat, "the matrix")) != width:
+    height, width = (checks.integer(n, "size", 0, checks.MAX_ROWS) for n in size)
+    if len(checks.matrix(mat, "the matrix")) != width:
         raise ValueError(f"a [{height}, {width}] matrix cannot multiply one of {len(mat)} rows")
     targets, sources = _index(rows, "rows", height, mat), _index(cols, "cols", width, mat)
     if len(targets) != len(sources):
@@ -33,7 +30,7 @@ def _entries(rows: object, cols: object, size: Sequence[int], mat: torch.Tensor)
     return RowMap(sources, targets, width, height)
 
 
-@untraced
+@tracing.untraced
 def spmm(
     rows: torch.Tensor,
     cols: torch.Tensor,
@@ -50,9 +47,9 @@ def spmm(
     [[5.0]]
     """
     entries = _entries(rows, cols, size, mat)
-    if as_tensor(vals, "vals").shape != (entries.pairs,):
-        raise ValueError(f"vals must be [{entries.pairs}], got {describe(vals)}")
-    check_device(vals, "vals", mat.device, "the matrix is")
+    if checks.as_tensor(vals, "vals").shape != (entries.pairs,):
+        raise ValueError(f"vals must be [{entries.pairs}], got {checks.describe(vals)}")
+    checks.check_device(vals, "vals", mat.device, "the matrix is")
     return reduce_rows(mat, entries, "sum", vals[:, None])
 
 
@@ -60,7 +57,7 @@ class MinkowskiSPMMFunction:
     """`apply` is `spmm`."""
 
     @staticmethod
-    @untraced
+    @tracing.untraced
     def apply(
         rows: torch.Tensor,
         cols: torch.Tensor,
@@ -76,7 +73,7 @@ class MinkowskiSPMMAverageFunction:
     """`apply` gives each output row the mean of the rows of `mat` listed for it."""
 
     @staticmethod
-    @untraced
+    @tracing.untraced
     def apply(
         rows: torch.Tensor,
         cols: torch.Tensor,
@@ -91,7 +88,7 @@ class MinkowskiDirectMaxPoolingFunction:
     """`apply` gives each output row the maximum of the input rows listed for it."""
 
     @staticmethod
-    @untraced
+    @tracing.untraced
     def apply(
         in_map: torch.Tensor,
         out_map: torch.Tensor,

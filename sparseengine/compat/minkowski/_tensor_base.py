@@ -9,8 +9,7 @@ from typing import Any, TypeVar
 
 import torch
 
-from ..._arguments import as_tensor, describe, matrix, row_features
-from ..._traced.breaks import untraced
+from ..._compat_api import checks, tracing
 from ._enums import SparseTensorQuantizationMode
 from ._key import CoordinateMapKey
 from ._manager import CoordinateManager, check_manager, default_manager
@@ -19,7 +18,7 @@ _Self = TypeVar("_Self", bound="Tensor")
 Operation = Callable[[Any, Any], torch.Tensor]
 
 
-class Tensor:
+class Tensor(tracing.HasCoordinates):
     """Features with one row for each site or point of a key."""
 
     __array_ufunc__ = None  # Makes numpy scalars use the reflected operators.
@@ -33,11 +32,15 @@ class Tensor:
     _batch_rows: list[torch.Tensor] | None = None
     _needed_for_backward = False
 
+    @property
+    def _is_live(self) -> bool:
+        return self._key._set.is_live
+
     def _start(
         self, features: Any, coordinates: Any, key: Any, manager: Any, algorithm: Any, device: Any
     ) -> tuple[torch.Tensor, torch.Tensor | None]:
         """Settles the manager, and returns the features and coordinates on one device."""
-        features = matrix(features, "features")
+        features = checks.matrix(features, "features")
         if device is not None:
             features = features.to(device)
         if (coordinates is None) == (key is None) or (key is not None and manager is None):
@@ -45,20 +48,20 @@ class Tensor:
                 "pass either coordinates, or a key together with its coordinate_manager"
             )
         if coordinates is not None:
-            coordinates = as_tensor(coordinates, "coordinates").to(features.device)
+            coordinates = checks.as_tensor(coordinates, "coordinates").to(features.device)
             if coordinates.ndim != 2 or coordinates.shape[1] < 2:
                 raise ValueError(
                     f"coordinates must be [N, 1 + D], batch index first; "
-                    f"got {describe(coordinates)}"
+                    f"got {checks.describe(coordinates)}"
                 )
-            row_features(features, len(coordinates), features.device, "coordinates")
+            checks.row_features(features, coordinates.shape[0], features.device, "coordinates")
             manager = manager or default_manager(coordinates.shape[1] - 1, algorithm)
         self._manager = check_manager(manager)
         return features, coordinates
 
     def _finish(self, features: torch.Tensor, requires_grad: bool | None) -> None:
-        rows = self._key._sites
-        self._F = row_features(features, len(rows), rows.device, "coordinates")
+        rows = self._key._set
+        self._F = checks.row_features(features, rows.rows, rows.device, "coordinates")
         if requires_grad is not None and requires_grad != features.requires_grad:
             features.requires_grad_(requires_grad)
 
@@ -68,8 +71,8 @@ class Tensor:
 
     def _rows(self) -> torch.Tensor:
         """The features, checked again, since programs assign to `_F`."""
-        rows = self._key._sites
-        return row_features(self._F, len(rows), rows.device, "coordinates")
+        rows = self._key._set
+        return checks.row_features(self._F, rows.rows, rows.device, "coordinates")
 
     def _kept_rows(self) -> torch.Tensor:
         """As `_rows`, for an operation that saves them for its gradient."""
@@ -94,9 +97,11 @@ class Tensor:
     features = feats = F
 
     @property
-    @untraced
+    @tracing.untraced_if_live
     def C(self) -> torch.Tensor:
         """[rows, 1 + D], batch index first. A copy: writing to it does not move the rows."""
+        if not self._is_live:
+            return self._copy_coordinates()
         if self._C is None:
             with torch.inference_mode(False):
                 self._C = self._copy_coordinates()
@@ -171,7 +176,7 @@ class Tensor:
         return self
 
     @property
-    @untraced
+    @tracing.untraced
     def decomposition_permutations(self) -> list[torch.Tensor]:
         """The rows of each batch item."""
         if self._batch_rows is None:
@@ -208,10 +213,11 @@ class Tensor:
 
     def _apply(self, other: object, operation: Operation) -> Any:
         if isinstance(other, Tensor):
-            if other._key._sites != self._key._sites:
+            same_rows = other._key._set == self._key._set
+            if not same_rows:
                 return self._of_own_class(self._over_union(other, operation))
             other = other._F
-        elif not isinstance(other, torch.Tensor | numbers.Real):
+        elif not isinstance(other, (torch.Tensor, numbers.Real)):
             return NotImplemented
         return self._of_own_class(self._like(operation(self._F, other)))
 
@@ -225,9 +231,9 @@ class Tensor:
 
     def _apply_in_place(self, other: object, operation: Operation) -> Any:
         """Over different sites it declines, and Python then uses the plain operator."""
-        if isinstance(other, Tensor) and other._key._sites == self._key._sites:
+        if isinstance(other, Tensor) and other._key._set == self._key._set:
             other = other._F
-        if not isinstance(other, torch.Tensor | numbers.Real):
+        if not isinstance(other, (torch.Tensor, numbers.Real)):
             return NotImplemented
         self._F = operation(self._writable(), other)
         return self
@@ -288,4 +294,8 @@ def name_of(operation: object) -> str:
 
 def name_of_input(x: object) -> str:
     native = hasattr(x, "with_features")
-    return f"a native {describe(x)}; pass it through from_native" if native else describe(x)
+    return (
+        f"a native {checks.describe(x)}; pass it through from_native"
+        if native
+        else checks.describe(x)
+    )

@@ -8,23 +8,29 @@ from typing import Any
 import torch
 
 from ... import functional
-from ..._backends.maps import RowMap
-from ..._traced.breaks import untraced, untraced_methods
-from ...functional._reduce import move_rows, reduce_rows
-from ...functional._union import check_same_channels
-from ...functional._voxelization import merge_rows
+from ..._compat_api import (
+    RowMap,
+    checks,
+    features_field,
+    merge_rows,
+    move_rows,
+    reduce_rows,
+    same_points,
+    tracing,
+)
 from . import _dense
 from ._common import axis_values, old_spellings
 from ._enums import MinkowskiAlgorithm, merge_reduction
 from ._enums import SparseTensorQuantizationMode as Mode
 from ._key import CoordinateMapKey, check_key
 from ._manager import CoordinateManager
-from ._maps import cell_map, listed, long_rows
-from ._points import Points, interpolation_map, native_points
-from ._rows import Operation, Tensor, check_rows, name_of, name_of_input
+from ._maps import cell_map, long_rows
+from ._points import Points, corner_map, native_points
+from ._tensor_base import Operation, Tensor, check_rows, name_of, name_of_input
 
 
-@untraced_methods
+@features_field("_F")
+@tracing.untraced_methods
 class SparseTensor(Tensor):
     """Features [rows, C] on integer sites [rows, 1 + D], batch index first, or on those of a key.
 
@@ -42,6 +48,7 @@ class SparseTensor(Tensor):
     _first: torch.Tensor | None = None
     _inverse: torch.Tensor | None = None
 
+    @tracing.untraced_unless_planned
     @old_spellings(
         feats="features",
         coords="coordinates",
@@ -99,27 +106,27 @@ class SparseTensor(Tensor):
         return self._key
 
     @property
-    @untraced
+    @tracing.untraced
     def unique_index(self) -> torch.Tensor:
         """int64 [rows]: for each site, the first of the given rows that lie on it."""
         return long_rows(self._first, len(self), self.device)
 
     @property
-    @untraced
+    @tracing.untraced
     def inverse_mapping(self) -> torch.Tensor:
         """int64 [N]: for each given row, its site."""
         return long_rows(self._inverse, len(self), self.device)
 
     def _copy_coordinates(self) -> torch.Tensor:
-        return self._key._sites._coordinates.clone()
+        return self._key._set.coordinates().clone()
 
     def _like(self, features: torch.Tensor) -> SparseTensor:
         return sparse_on(self._key, self._manager, features)
 
-    @untraced
+    @tracing.untraced
     def _over_union(self, other: Tensor, operation: Operation) -> SparseTensor:
         other = check_sparse(other, "arithmetic with a SparseTensor")
-        check_same_channels(self._F, other._F, single_ok=True)
+        checks.check_same_channels(self._F, other._F, single_ok=True)
         key, (mine, theirs) = self._manager._united([self._key, other._key])
         left, right = move_rows(self._rows(), mine), move_rows(other._rows(), theirs)
         if operation not in (operator.add, operator.sub):
@@ -147,7 +154,7 @@ class SparseTensor(Tensor):
         return self._interpolated(native_points(query_coordinates))
 
     def _interpolated(self, points: Any) -> torch.Tensor:
-        rows, weights = interpolation_map(self._key._sites, points, self.dtype)
+        rows, weights = corner_map(self._key._sites, points, self.dtype)
         return reduce_rows(self._rows(), rows, "sum", weights)
 
     def interpolate(self, X: TensorField) -> TensorField:
@@ -167,7 +174,7 @@ class SparseTensor(Tensor):
             features = move_rows(features, cell_map(X._key, self._key).reverse())
         return TensorField(
             X._per_given_row(features),
-            X._per_given_row(X._key._sites._coordinates),
+            X._per_given_row(X._key._set.coordinates()),
             coordinate_manager=self._manager,
             quantization_mode=X.quantization_mode,
         )
@@ -184,7 +191,8 @@ class SparseTensor(Tensor):
         return move_rows(values, RowMap(self._inverse, None, len(self), len(self._inverse)))
 
 
-@untraced_methods
+@features_field("_F")
+@tracing.untraced_methods
 class TensorField(Tensor):
     """Features [N, C] on real-valued points [N, 1 + D], batch index first.
 
@@ -230,7 +238,7 @@ class TensorField(Tensor):
     def _like(self, features: torch.Tensor) -> TensorField:
         return field_on(self._key, self._manager, features, self.quantization_mode)
 
-    @untraced
+    @tracing.untraced
     def _over_union(self, other: Tensor, operation: Operation) -> TensorField:
         return self._like(operation(self._F, features_on(self, other)))
 
@@ -252,10 +260,7 @@ class TensorField(Tensor):
         cells = points.cells(key._sites)
         if reduce != "first":
             return sparse_on(key, self._manager, reduce_rows(features, cells, reduce))
-        sources, targets = listed(cells)
-        first = sources.new_full((len(key._sites),), -1)
-        first.scatter_reduce_(0, targets, sources, "amin", include_self=False)
-        rows = RowMap(first.int(), None, len(points), len(first))
+        rows = RowMap(cells.earliest(1)[:, 0], None, len(points), len(key._sites))
         return sparse_on(key, self._manager, move_rows(features, rows))
 
     def splat(self) -> SparseTensor:
@@ -294,20 +299,20 @@ def check_sparse(x: object, operation: object) -> SparseTensor:
     return x
 
 
-@untraced
+@tracing.untraced_if_live
 def features_on(x: Tensor, other: object) -> torch.Tensor:
     """The features of `other` in the row order of `x`, which must have the same sites or points."""
     other = check_rows(other, "combining tensors")
-    if other._key._sites == x._key._sites:
+    if other._key._set == x._key._set:
         return other._F
     if isinstance(x, SparseTensor) and isinstance(other, SparseTensor):
         if x._key._stride == other._key._stride and len(x) == len(other):
             rows = cell_map(x._key, other._key)
-            if listed(rows).shape[1] == len(x):
+            if rows.listed().shape[1] == len(x):
                 return move_rows(other._rows(), rows.reverse())
     elif type(x._key._sites) is not type(other._key._sites):
         raise TypeError("cannot combine a SparseTensor with a TensorField; slice it first")
-    elif x._key._sites.field._same_points(other._key._sites.field):
+    elif same_points(x._key._sites.field, other._key._sites.field):
         return other._F
     raise ValueError(
         f"the tensors must have the same coordinates, got {len(x)} rows of {x._key} "

@@ -10,15 +10,22 @@ import weakref
 from typing import Any, NamedTuple
 
 import torch
+from torch.compiler import is_dynamo_compiling
 
-from ..._arguments import INT32_MAX, MAX_BATCH_SIZE, int32_coordinates, integer, per_axis
-from ..._backends.maps import RowMap
-from ..._frame import Cells, Frame
-from ..._traced.breaks import untraced
-from ...functional._reduce import move_rows
-from ...functional._voxelization import merge_rows
+from ... import _compat_api as core
+from ..._compat_api import (
+    Cells,
+    RowMap,
+    checks,
+    insert,
+    key_of,
+    merge_rows,
+    move_rows,
+    sites_of,
+    tracing,
+)
 from ...key import CoordinateKey
-from ...manager import CoordinateManager, scaled
+from ...manager import CoordinateManager
 
 
 class Grid(NamedTuple):
@@ -31,11 +38,11 @@ class Grid(NamedTuple):
 
     @property
     def rows(self) -> int:
-        return len(self.key if self.inverse is None else self.inverse)
+        return sites_of(self.key).rows if self.inverse is None else self.inverse.shape[0]
 
     def cells(self) -> torch.Tensor:
         """int32 [sites, 1 + D], a new tensor."""
-        sites, stride = self.key._coordinates, self.key.stride
+        sites, stride = sites_of(self.key).coordinates(), self.key.stride
         return sites.clone() if max(stride) == 1 else sites // sites.new_tensor((1, *stride))
 
     def indices(self) -> torch.Tensor:
@@ -51,38 +58,28 @@ class Grid(NamedTuple):
             return features
         return move_rows(features, RowMap(self.inverse, None, len(self.key), self.rows))
 
-    def at_stride(self, stride: Cells) -> Grid:
-        """The same cells in the same order, `stride` apart."""
-        upper = scaled(self.shape, stride)
-        if max(upper) > INT32_MAX + 1:
-            raise ValueError(f"a spatial shape of {list(upper)} exceeds the int32 range")
-        cells = self.cells()
-        frame = Frame(stride, self.key.batch_size, ((0,) * len(stride), upper))
-        key = self.key.manager._insert(cells * cells.new_tensor((1, *stride)), frame)[0]
-        return self._replace(key=key)
-
 
 def new_grid(indices: torch.Tensor, shape: Any, batch_size: int) -> Grid:
-    rows = int32_coordinates(indices)
+    rows = checks.int32_coordinates(indices)
     ndim = rows.shape[1] - 1
-    upper = per_axis(shape, ndim, "spatial_shape", 0, INT32_MAX)
-    size = integer(batch_size, "batch_size", 0, MAX_BATCH_SIZE)
+    upper = checks.per_axis(shape, ndim, "spatial_shape", 0, checks.INT32_MAX)
+    size = checks.integer(batch_size, "batch_size", 0, checks.MAX_BATCH_SIZE)
     try:
-        key, *maps = CoordinateManager()._insert(
-            rows, Frame((1,) * ndim, size, ((0,) * ndim, upper))
+        sites, *maps = insert(
+            CoordinateManager(), rows, core.Grid((1,) * ndim, size, ((0,) * ndim, upper))
         )
     except ValueError as error:
         raise ValueError(
             f"indices must lie inside batch_size={size} and spatial_shape={list(upper)}: {error}"
         ) from None
-    return Grid(key, upper, *maps)
+    return Grid(key_of(sites), upper, *maps)
 
 
 # By id(indices), for programs that build a second tensor on the indices of the first.
 _owners: weakref.WeakValueDictionary[int, Sites] = weakref.WeakValueDictionary()
 
 
-class Sites:
+class Sites(tracing.HasCoordinates):
     """The `indices` of every tensor that shares them."""
 
     def __init__(self, indices: torch.Tensor | None = None, grid: Grid | None = None) -> None:
@@ -90,12 +87,18 @@ class Sites:
         self._seen: int | torch.Tensor = -1  # The version of `indices` that `grid` stands for.
 
     @property
+    def _is_live(self) -> bool:
+        return self._grid is None or sites_of(self._grid.key).is_live
+
+    @property
     def indices(self) -> torch.Tensor:
         return self._first_indices() if self._indices is None else self._indices
 
-    @untraced
+    @tracing.untraced_if_live
     def _first_indices(self) -> torch.Tensor:
         assert self._grid is not None
+        if is_dynamo_compiling():  # Making the plan has shown that nothing writes to them.
+            return self._grid.indices()
         with torch.inference_mode(False):
             self._indices = self._grid.indices()
         self._remember(self._indices)
@@ -116,16 +119,22 @@ class Sites:
         return seen == indices._version if isinstance(seen, int) else torch.equal(seen, indices)
 
     def grid(self, shape: Any, batch_size: int) -> Grid:
-        wanted = tuple(shape), batch_size
         grid = self._grid
-        if grid and (grid.shape, grid.key.batch_size) == wanted and self.holds(grid):
-            return grid
+        if grid is not None:
+            sites = sites_of(grid.key)
+            if (grid.shape, sites.batch_size) == (tuple(shape), batch_size) and self.holds(grid):
+                return grid
+            sites.live()  # A plan cannot follow a change to its indices or shape.
+        return self._new_grid(tuple(shape), batch_size)
+
+    @tracing.untraced
+    def _new_grid(self, shape: Cells, batch_size: int) -> Grid:
         indices = self.indices
         owner = _owners.get(id(indices))
         grid = None if owner is None or owner is self else owner._grid
         if not (
             grid
-            and (grid.shape, grid.key.batch_size) == wanted
+            and (grid.shape, grid.key.batch_size) == (shape, batch_size)
             and grid.key.device == indices.device
             and torch.equal(grid.indices().to(indices.dtype), indices)
         ):
@@ -137,3 +146,11 @@ class Sites:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Sites, (self.indices,)
+
+
+def sites_for(indices: torch.Tensor) -> Sites:
+    """Inside a planned model, the indices of one tensor give another the same planned sites."""
+    owner = None if is_dynamo_compiling() else _owners.get(id(indices))
+    if owner is not None and not owner._is_live and owner._indices is indices:
+        return owner
+    return Sites(indices)

@@ -2,17 +2,12 @@
 
 from __future__ import annotations
 
-import functools
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import torch
 
-from ..._arguments import MAX_STRIDE
-from ..._backends.maps import OffsetMap
-from ..._frame import Cells
-from ...functional._sites import Geometry, geometry, offset_map
+from ..._compat_api import Cells, Geometry, checks, key_of, scaled, sites_of, tracing
 from ...kernel_map import KernelMap
-from ...manager import scaled
 from ._sites import Grid, Sites
 from .core import ConvAlgo
 
@@ -36,41 +31,51 @@ class Window(NamedTuple):
         return tuple([(n + 2 * p - d * (k - 1) - 1) // s + 1 for n, k, s, p, d, _ in axes])
 
 
-@functools.lru_cache(1024)
+@tracing.memoized
 def geometry_of(window: Window) -> Geometry:
-    size, stride, padding, dilation, *_ = window
-    if not window.subm:
-        return geometry(len(size), size, stride, padding, dilation, "window", window.transposed)
-    if not all(n % 2 for n in size):
-        raise ValueError(f"a submanifold layer needs an odd kernel_size, got {list(size)}")
-    return geometry(len(size), size, 1, 0, dilation, "same")
+    size, stride, padding, dilation, extra, subm, transposed = window
+    zeros = (0,) * len(size)
+    if subm:
+        if not all(n % 2 for n in size):
+            raise ValueError(f"a submanifold layer needs an odd kernel_size, got {list(size)}")
+        return Geometry(size, (1,) * len(size), zeros, zeros, dilation, "same", False)
+    if transposed:  # The original's output shape ignores the dilation.
+        extra = tuple(e - (n - 1) * (d - 1) for e, n, d in zip(extra, size, dilation, strict=True))
+    return Geometry(
+        size, stride, padding, extra if transposed else zeros, dilation, "window", transposed
+    )
+
+
+@tracing.memoized
+def _fitted(window: Window, shape: Cells, stride: Cells) -> tuple[Geometry, Cells, Cells]:
+    """For an input of this shape and native stride: the geometry, the output shape, and the stride
+    that the input must have first."""
+    layer, output, step = geometry_of(window), window.output_shape(shape), window.stride
+    if min(output) < 1 and not window.transposed:
+        # The original rounds towards zero, so a window that overhangs by less than its stride fits.
+        overhang = [s - 1 if n < 1 else 0 for n, s in zip(output, step, strict=True)]
+        output = window.output_shape([n + more for n, more in zip(shape, overhang, strict=True)])
+        layer = layer._replace(output_padding=tuple(-more for more in overhang))
+    if min(output) < 1:
+        raise ValueError(
+            f"a layer with kernel_size={list(window.kernel_size)}, stride={list(step)} and padding="
+            f"{list(window.padding)} leaves nothing of spatial_shape={list(shape)}"
+        )
+    if window.transposed:
+        divisible = not any(have % by for have, by in zip(stride, step, strict=True))
+        return layer, output, stride if divisible else step
+    fits = max(scaled(scaled(stride, step), output)) <= checks.MAX_STRIDE
+    return layer, output, stride if fits else (1,) * len(step)
 
 
 def _output_grid(source: Grid, window: Window) -> tuple[Grid, Grid]:
     """The input, respaced if the layer's stride needs that, and the output."""
-    shape, step = window.output_shape(source.shape), window.stride
-    if min(shape) < 1 and not window.transposed:
-        # The original rounds towards zero, so a window that overhangs by less than its stride fits.
-        stretched = window.output_shape(
-            [n + s - 1 for n, s in zip(source.shape, step, strict=True)]
-        )
-        shape = tuple([n if n > 0 else most for n, most in zip(shape, stretched, strict=True)])
-    if min(shape) < 1:
-        raise ValueError(
-            f"a layer with kernel_size={list(window.kernel_size)}, stride={list(step)} and padding="
-            f"{list(window.padding)} leaves nothing of spatial_shape={list(source.shape)}"
-        )
-    if window.transposed:
-        if any(have % by for have, by in zip(source.key.stride, step, strict=True)):
-            source = source.at_stride(step)
-        stride = spacing = tuple([s // by for s, by in zip(source.key.stride, step, strict=True)])
-    else:
-        if max(scaled(scaled(source.key.stride, step), shape)) > MAX_STRIDE:
-            source = source.at_stride((1,) * len(step))
-        stride, spacing = scaled(source.key.stride, step), tuple([-s for s in source.key.stride])
-    offsets = geometry_of(window).shape._encode(spacing)
-    bounds = (0,) * len(step), scaled(shape, stride)
-    return source, Grid(source.key.manager._expand(source.key, offsets, stride, bounds), shape)
+    sites = sites_of(source.key)
+    layer, shape, stride = _fitted(window, source.shape, sites.stride)
+    if stride != sites.stride:
+        sites = sites.respaced(stride)
+        source = Grid(key_of(sites), *source[1:])
+    return source, Grid(key_of(sites.output(layer)), shape)
 
 
 class IndiceData:
@@ -82,10 +87,9 @@ class IndiceData:
         self._sites, self._given, self._window = sites, grid, window
         self._source, self._target = (grid, grid) if window.subm else _output_grid(grid, window)
 
-    def _offsets(self) -> OffsetMap:
-        return cast(
-            OffsetMap, offset_map(self._source.key, self._target.key, geometry_of(self._window))
-        )
+    def _offsets(self) -> Any:
+        source, target = sites_of(self._source.key), sites_of(self._target.key)
+        return source.offset_map(target, geometry_of(self._window))
 
     def _input_sites(self) -> Sites:
         return self._sites if self._sites.holds(self._given) else Sites(grid=self._given)

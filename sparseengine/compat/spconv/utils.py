@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..._arguments import as_tensor, describe
+from ..._compat_api import checks
 from .pytorch.utils import PointToVoxel
 
 __all__ = ["Point2VoxelCPU3d", "PointToVoxel", "VoxelGenerator", "VoxelGeneratorV2"]
@@ -40,9 +40,11 @@ class _Generator:
         return PointToVoxel(size, limits, features, max_voxels, self.max_num_points_per_voxel)
 
     def _generate(self, points: np.ndarray, max_voxels: int | None) -> tuple[np.ndarray, ...]:
-        cloud, ndim = as_tensor(points, "the points"), len(self.voxel_size)
+        cloud, ndim = checks.as_tensor(points, "the points"), len(self.voxel_size)
         if cloud.ndim != 2 or cloud.shape[1] < ndim:
-            raise ValueError(f"the points must be [N, {ndim} or more], got {describe(cloud)}")
+            raise ValueError(
+                f"the points must be [N, {ndim} or more], got {checks.describe(cloud)}"
+            )
         voxelizer = self._voxelizer(cloud.shape[1], max_voxels or self._max_voxels)
         return tuple(part.cpu().numpy() for part in voxelizer(cloud, True, self._full_mean))
 
@@ -79,4 +81,4 @@ class Point2VoxelCPU3d(PointToVoxel):
 
     def point_to_voxel(self, points: Any, clear_voxels: bool = True) -> tuple[torch.Tensor, ...]:
         array = points if isinstance(points, np.ndarray) else points.numpy()
-        return self(as_tensor(array, "the points"))
+        return self(checks.as_tensor(array, "the points"))

@@ -6,10 +6,11 @@ from typing import Any
 
 from torch import nn
 
-from ..._shared import fused_norm, is_plain, is_plain_norm
+from ...._compat_api import fusing
+from ..._shared import TORCH_NORMS, fused_norm
 from .._convolution import MinkowskiConvolution
 from .._nonlinearity import MinkowskiReLU
-from .._normalization import MinkowskiBatchNorm, MinkowskiSyncBatchNorm
+from .._normalization import MinkowskiBatchNorm
 from .._tensors import SparseTensor
 
 __all__ = ["BasicBlock", "Bottleneck"]
@@ -36,18 +37,39 @@ class _Residual(nn.Module):
     def _shortcut(self, x: SparseTensor) -> SparseTensor:
         return x if self.downsample is None else self.downsample(x)
 
-    # Its arguments are computed first: torch 2.9 recompiles at each call if a graph ends in them.
-    def _activate(self, norm: Any, x: SparseTensor, skip: SparseTensor | None = None) -> Any:
+    def _stage(self, conv: Any, norm: Any, x: SparseTensor, skip: Any = None) -> SparseTensor:
+        """relu(norm(conv(x)) + shortcut(skip)), in one kernel where that gives the same."""
+        slope = None if norm.training else fusing.negative_slope(self.relu)
+        if slope is None or not fusing.is_stock(conv, fusing.CONVOLUTIONS):
+            # In variables: torch 2.9 recompiles at each call if a graph ends among the arguments.
+            y = conv(x)
+            added = None if skip is None else self._shortcut(skip)
+            return self._activate(norm, y, added)
+        added = None if skip is None else self._shortcut(skip)
+        if added is None or isinstance(added, SparseTensor):
+            fused = fusing.fused_call(conv, norm, x, added, slope)
+            if fused is not None:
+                return fused
+        y = conv(x)
+        return self._activate(norm, y, added)
+
+    def _activate(self, norm: Any, x: SparseTensor, skip: Any) -> Any:
         """relu(norm(x) + skip), in one pass if none of the modules was replaced or is watched."""
+        inner = fusing.unwrapped(norm)
         if (
-            isinstance(x, SparseTensor)  # Else `fuse` is tracing, and has to see each layer.
-            and is_plain(norm, MinkowskiBatchNorm, MinkowskiSyncBatchNorm)
-            and is_plain_norm(norm.bn)
-            and is_plain(self.relu, MinkowskiReLU)
-            and is_plain(self.relu.module, nn.ReLU)
-            and (skip is None or (skip._key._sites == x._key._sites and skip.shape == x.shape))
+            inner is not norm
+            and fusing.is_stock(inner, TORCH_NORMS)
+            and fusing.negative_slope(self.relu) == 0
+            and (
+                skip is None
+                or (
+                    isinstance(skip, SparseTensor)
+                    and skip._key._set == x._key._set
+                    and skip.shape == x.shape
+                )
+            )
         ):
-            return x._like(fused_norm(norm.bn, x._F, None if skip is None else skip._F, True))
+            return x._like(fused_norm(inner, x, None if skip is None else skip._F, True))
         y = norm(x)
         if skip is not None:
             y += skip
@@ -79,14 +101,13 @@ class BasicBlock(_Residual):
         self._add_stages([inplanes, planes, planes], kernels, bn_momentum, dimension)
         self.downsample = downsample
 
-    def _body(self: Any, x: SparseTensor) -> tuple[Any, SparseTensor]:
-        """The last norm, and its input."""
-        y = self.conv1(x)
-        return self.norm2, self.conv2(self._activate(self.norm1, y))
+    def _body(self: Any, x: SparseTensor) -> tuple[Any, Any, SparseTensor]:
+        """The last convolution, its norm and its input."""
+        return self.conv2, self.norm2, self._stage(self.conv1, self.norm1, x)
 
     def forward(self, x: SparseTensor) -> SparseTensor:
-        operands = *self._body(x), self._shortcut(x)
-        return self._activate(*operands)
+        conv, norm, y = self._body(x)
+        return self._stage(conv, norm, y, x)
 
 
 class Bottleneck(_Residual):
@@ -111,11 +132,10 @@ class Bottleneck(_Residual):
         )
         self.downsample = downsample
 
-    def _body(self: Any, x: SparseTensor) -> tuple[Any, SparseTensor]:
-        y = self.conv1(x)
-        y = self.conv2(self._activate(self.norm1, y))
-        return self.norm3, self.conv3(self._activate(self.norm2, y))
+    def _body(self: Any, x: SparseTensor) -> tuple[Any, Any, SparseTensor]:
+        y = self._stage(self.conv1, self.norm1, x)
+        return self.conv3, self.norm3, self._stage(self.conv2, self.norm2, y)
 
     def forward(self, x: SparseTensor) -> SparseTensor:
-        operands = *self._body(x), self._shortcut(x)
-        return self._activate(*operands)
+        conv, norm, y = self._body(x)
+        return self._stage(conv, norm, y, x)

@@ -33,7 +33,8 @@ class SELayer(nn.Module):
 
 
 def _gated_forward(self: Any, x: SparseTensor) -> SparseTensor:
-    norm, y = self._body(x)
+    conv, norm, y = self._body(x)
+    y = conv(y)
     return self.relu(self.se(norm(y)) + self._shortcut(x))
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ...._arguments import as_tensor
+from ...._compat_api import checks
 from .._common import floored
 
 __all__ = ["SparseCollation", "batch_sparse_collate", "batched_coordinates", "sparse_collate"]
@@ -26,7 +26,7 @@ def batched_coordinates(
     >>> batched_coordinates([torch.tensor([[0.5]]), torch.tensor([[-0.5]])]).tolist()
     [[0, 0], [1, -1]]
     """
-    parts = [as_tensor(part, "each sample's coordinates") for part in coords]
+    parts = [checks.as_tensor(part, "each sample's coordinates") for part in coords]
     if not parts or any(part.ndim != 2 or part.shape[1] != parts[0].shape[1] for part in parts):
         shapes = [list(part.shape) for part in parts]
         raise ValueError(f"expected a list of [N, D] coordinates with one D, got shapes {shapes}")
@@ -52,13 +52,15 @@ def sparse_collate(
         raise ValueError(f"the samples have {sizes[0]} coordinates but {sizes[1]} features")
     batch = (
         batched_coordinates(coords, dtype, device),
-        torch.cat([as_tensor(part, "each sample's features") for part in feats]),
+        torch.cat([checks.as_tensor(part, "each sample's features") for part in feats]),
     )
     if labels is None:
         return batch
     if not isinstance(labels[0], torch.Tensor | np.ndarray):
         return *batch, list(labels)
-    return *batch, torch.cat([torch.atleast_1d(as_tensor(part, "labels")) for part in labels])
+    return *batch, torch.cat(
+        [torch.atleast_1d(checks.as_tensor(part, "labels")) for part in labels]
+    )
 
 
 def batch_sparse_collate(

@@ -7,12 +7,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from ...._arguments import MAX_AXES, as_tensor, describe, floats_per_axis, int32_coordinates
-from ...._frame import Frame
-from ...._traced.breaks import untraced
+from ...._compat_api import checks, distinct_rows, tracing
 from ....manager import CoordinateManager
 from .._common import floored, old_spellings, site_rows
-from .._maps import long_rows
 
 __all__ = ["fnv_hash_vec", "ravel_hash_vec", "sparse_quantize", "unique_coordinate_map"]
 
@@ -44,33 +41,25 @@ def ravel_hash_vec(arr: np.ndarray) -> np.ndarray:
     return indices
 
 
-def _distinct(cells: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    """(first row of each distinct one, each row's distinct one), for any values in any column."""
-    if cells.shape[1] > MAX_AXES:  # Two columns at a time become one that numbers their pairs.
-        leading = _distinct(cells[:, :2])[1].to(cells.dtype)
-        return _distinct(torch.cat([leading[:, None], cells[:, 2:]], 1))
-    rows = int32_coordinates(torch.nn.functional.pad(cells, (1, 0)))
-    sites, first, inverse = CoordinateManager()._insert(rows, Frame((1,) * cells.shape[1], 1))
-    return long_rows(first, len(sites), sites.device), long_rows(inverse, len(sites), sites.device)
-
-
-@untraced
+@tracing.untraced
 def unique_coordinate_map(
     coordinates: torch.Tensor, tensor_stride: Any = 1
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """For [N, 1 + D]: the first row on each site, and each row's site."""
-    return _distinct(site_rows(coordinates))
+    return distinct_rows(CoordinateManager(), site_rows(coordinates))
 
 
 def _cells(coordinates: Any, size: Any) -> torch.Tensor:
-    points = as_tensor(coordinates, "coordinates")
+    points = checks.as_tensor(coordinates, "coordinates")
     if points.ndim != 2 or not points.shape[1]:
-        raise ValueError(f"coordinates must be [N, D], got {describe(points)}")
+        raise ValueError(f"coordinates must be [N, D], got {checks.describe(points)}")
     if size is not None:
-        sizes = floats_per_axis(size, points.shape[1], "quantization_size", True)
+        sizes = checks.floats_per_axis(size, points.shape[1], "quantization_size", True)
         if isinstance(coordinates, np.ndarray):
             # Numpy's promotion rules, so that points on a cell's edge fall as they did in training.
-            points = as_tensor(coordinates / (size if np.isscalar(size) else np.array(sizes)), "")
+            points = checks.as_tensor(
+                coordinates / (size if np.isscalar(size) else np.array(sizes)), ""
+            )
         elif set(sizes) != {1}:
             points = points if points.is_floating_point() else points.double()
             points = points / points.new_tensor(sizes)
@@ -86,7 +75,7 @@ def _take(values: Any, rows: torch.Tensor) -> Any:
 def _agreed_labels(labels: Any, first: torch.Tensor, inverse: torch.Tensor, ignore: Any) -> Any:
     """Each site's first labels, with `ignore`, unless None, for those its points disagree on."""
     is_tensor = isinstance(labels, torch.Tensor)
-    values = labels if is_tensor else as_tensor(np.asarray(labels), "labels")
+    values = labels if is_tensor else checks.as_tensor(np.asarray(labels), "labels")
     kept = _take(values, first)
     rows, *columns = (_take(kept, inverse) != values).nonzero(as_tuple=True)
     if len(rows) and ignore is not None:
@@ -97,7 +86,7 @@ def _agreed_labels(labels: Any, first: torch.Tensor, inverse: torch.Tensor, igno
 
 
 @old_spellings(coords="coordinates", feats="features")
-@untraced
+@tracing.untraced
 def sparse_quantize(
     coordinates: Any,
     features: Any = None,
@@ -122,7 +111,7 @@ def sparse_quantize(
     for name, values in (("features", features), ("labels", labels)):
         if values is not None and len(values) != len(cells):
             raise ValueError(f"got {len(values)} {name} for {len(cells)} coordinates")
-    first, inverse = _distinct(cells)
+    first, inverse = distinct_rows(CoordinateManager(), cells)
     results: list[Any] = []
     if not return_maps_only:
         results.append(cells[first])

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from ...._arguments import MAX_AXES, integer, per_axis
+from ...._compat_api import checks, footprint
 from .._sites import Grid, Sites
 from .._windows import IndiceData, Window, geometry_of
 from ..core import ConvAlgo
@@ -30,15 +30,15 @@ class WindowLayer(SparseModule):
         output_padding: Any,
         subm: bool,
     ) -> None:
-        self.ndim, self.subm = integer(ndim, "ndim", 1, MAX_AXES), subm
-        self.kernel_size = list(per_axis(kernel_size, ndim, "kernel_size"))
-        self.stride = list(per_axis(stride, ndim, "stride"))
-        self.padding = list(per_axis(padding, ndim, "padding", 0))
-        self.dilation = list(per_axis(dilation, ndim, "dilation"))
-        self.output_padding = list(per_axis(output_padding, ndim, "output_padding", 0))
+        self.ndim, self.subm = checks.integer(ndim, "ndim", 1, checks.MAX_AXES), subm
+        self.kernel_size = list(checks.per_axis(kernel_size, ndim, "kernel_size"))
+        self.stride = list(checks.per_axis(stride, ndim, "stride"))
+        self.padding = list(checks.per_axis(padding, ndim, "padding", 0))
+        self.dilation = list(checks.per_axis(dilation, ndim, "dilation"))
+        self.output_padding = list(checks.per_axis(output_padding, ndim, "output_padding", 0))
         if any(self.output_padding) and not self.transposed:
             raise ValueError("output_padding applies only to a transposed layer")
-        geometry_of(self._window())
+        footprint(geometry_of(self._window()))
 
     def _set_options(
         self, indice_key: Any, algo: ConvAlgo | None, record_voxel_count: bool
@@ -85,7 +85,7 @@ class WindowLayer(SparseModule):
         if not self.subm:
             y._sites, y.spatial_shape = Sites(grid=joint._target), list(joint._target.shape)
         if (most := self.get_max_num_voxels()) is not None:
-            most.clamp_(min=len(features))
+            most.clamp_(min=features.shape[0])
         return y
 
     def _warn_of_other_kernel(self, earlier: IndiceData) -> None:

@@ -7,8 +7,7 @@ from typing import Any
 import torch
 
 from .... import nn
-from ...._arguments import describe
-from ....functional._dense import cell_bounds
+from ...._compat_api import Cells, add_tensor_kind, checks, footprint
 from ....tensor import SparseTensor
 from ..._shared import detached_copy
 from .._sites import Grid, Sites
@@ -34,7 +33,7 @@ def to_native(x: SparseConvTensor) -> SparseTensor:
             f"a native tensor has distinct sites, but {grid.rows} rows lie on {len(grid.key)}; "
             "functional.sparse_add(x) merges them"
         )
-    return SparseTensor._on(grid.key, x.features)
+    return SparseTensor(x.features, grid.key)
 
 
 def from_native(
@@ -46,13 +45,18 @@ def from_native(
     that inverse layers find their partners.
     """
     if not isinstance(x, SparseTensor):
-        raise TypeError(f"from_native takes a native SparseTensor, got {describe(x)}")
-    lower, upper = cell_bounds(x.key) or ((), None)
+        raise TypeError(f"from_native takes a native SparseTensor, got {checks.describe(x)}")
+    lower: Cells = ()
+    upper = None
+    if x.bounds is not None:
+        lower, upper = (
+            tuple([a // b for a, b in zip(side, x.stride, strict=True)]) for side in x.bounds
+        )
     if spatial_shape is None and upper is None:
         raise ValueError("the tensor has no bounds, so pass spatial_shape")
     grid = Grid(x.key, tuple(upper if spatial_shape is None else spatial_shape))  # type: ignore[arg-type]
     records = None if like is None else _check_sparse(like, "like=").indice_dict
-    no_rows = x.key._coordinates[:0]
+    no_rows = x.features.new_empty(0, 1 + x.ndim, dtype=torch.int32)
     result = SparseConvTensor(x.features, no_rows, grid.shape, x.batch_size, indice_dict=records)
     if grid.shape == upper and not any(lower):
         result._sites = Sites(grid=grid)
@@ -62,9 +66,12 @@ def from_native(
     return result
 
 
+add_tensor_kind("spconv", SparseConvTensor, to_native, from_native)
+
+
 def _check_layer(layer: object) -> SparseConvolution:
     if not isinstance(layer, SparseConvolution):
-        raise TypeError(f"expected a spconv convolution layer, got {describe(layer)}")
+        raise TypeError(f"expected a spconv convolution layer, got {checks.describe(layer)}")
     return layer
 
 
@@ -92,7 +99,10 @@ def native_layer(layer: torch.nn.Module, partner: torch.nn.Module | None = None)
             raise ValueError(
                 "an inverse layer needs partner=, the layer of its size that it undoes"
             )
-        options = {"kernel_size": geometry_of(partner._window()).shape, "stride": partner.stride}
+        options = {
+            "kernel_size": footprint(geometry_of(partner._window())).offsets,
+            "stride": partner.stride,
+        }
     elif not source.subm and (not source.conv1x1 or any(window.padding + window.output_padding)):
         options |= {"stride": window.stride, "padding": window.padding, "sites": "window"}
         if source.transposed:

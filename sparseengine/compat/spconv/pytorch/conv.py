@@ -8,16 +8,14 @@ from typing import Any
 import torch
 from torch import nn
 
-from ...._arguments import choice, integer
-from ...._traced.breaks import untraced
-from ....functional._gemm import convolve
-from ....nn._convolution import folded
+from ...._compat_api import Epilogue, checks, convolve, fusing, tracing
 from .. import constants
 from .._sites import Grid
-from .._windows import IndiceData
+from .._windows import IndiceData, Window
 from ..core import ConvAlgo
 from ._layer import WindowLayer
 from .core import SparseConvTensor
+from .modules import _Convolution
 
 __all__ = [
     "SparseConv1d", "SparseConv2d", "SparseConv3d", "SparseConv4d", "SparseConvTranspose1d",
@@ -27,7 +25,7 @@ __all__ = [
 ]  # fmt: skip
 
 
-class SparseConvolution(WindowLayer):
+class SparseConvolution(WindowLayer, _Convolution):
     """The base of all convolutions. `weight` is [out, *kernel_size, in] and `bias` is [out].
 
     A layer of size 1 and stride 1 reads the memory of `weight` as [in, out], as the original does.
@@ -73,8 +71,8 @@ class SparseConvolution(WindowLayer):
         self.transposed, self.inverse = transposed, inverse
         self._set_window(ndim, kernel_size, stride, padding, dilation, output_padding, subm)
         self._set_options(indice_key, algo, record_voxel_count)
-        self.in_channels = integer(in_channels, "in_channels")
-        self.out_channels = integer(out_channels, "out_channels")
+        self.in_channels = checks.integer(in_channels, "in_channels")
+        self.out_channels = checks.integer(out_channels, "out_channels")
         self.groups, self.fp32_accum = groups, fp32_accum
         self.conv1x1 = max(self.kernel_size) == 1 and (subm or max(self.stride) == 1)
         self.weight_shape = [self.out_channels, *self.kernel_size, self.in_channels]
@@ -83,7 +81,6 @@ class SparseConvolution(WindowLayer):
         self.register_parameter(
             "bias", nn.Parameter(self.weight.new_empty(self.out_channels)) if bias else None
         )
-        self._addend_scale: nn.Parameter | None = None  # What `_fold` owes to `add_input`.
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
@@ -113,55 +110,51 @@ class SparseConvolution(WindowLayer):
             return weight.reshape(1, weight.shape[-1], weight.shape[0])
         return weight.flatten(1, -2).permute(1, 2, 0)
 
-    def _fold(self, scale: torch.Tensor, shift: torch.Tensor) -> None:
-        """Makes the layer give output * scale + shift."""
-        weight, self.bias = folded(self._native_weight(), self.bias, scale, shift)
-        stored = weight if self.conv1x1 else weight.permute(2, 0, 1)
-        self.weight = nn.Parameter(stored.reshape(self.weight.shape).contiguous())
-        if self._addend_scale is not None:
-            scale = scale * self._addend_scale
-        self._addend_scale = nn.Parameter(scale.to(weight.dtype))
-
-    @untraced
+    @tracing.untraced_if_live
     def forward(
         self, input: SparseConvTensor, add_input: SparseConvTensor | None = None
     ) -> SparseConvTensor:
         """`add_input` is added to the result, row by row."""
-        grid, weight = self._input_grid(input), self._native_weight()
-        pointwise = self.conv1x1 and not any(self.padding + self.output_padding)
-        if pointwise or self.subm:
-            joint = IndiceData(input._sites, grid, self._window()._replace(subm=True))
-            features = self._on_same_sites(input.features, weight, grid, joint)
-            y = (
-                input.replace_feature(features)
-                if pointwise
-                else self._output(input, features, joint)
-            )
-        elif self.inverse:
-            joint = self._partner(input, grid)
-            features = convolve(input.features, weight, self.bias, joint._offsets().reverse(), 1)
-            y = input.replace_feature(joint._source.spread(features))
-            y._sites, y.spatial_shape = joint._input_sites(), joint.spatial_shape
-        else:
-            joint = IndiceData(input._sites, grid, self._window())
-            features = grid.merge(input.features, "sum")
-            y = self._output(
-                input, convolve(features, weight, self.bias, joint._offsets(), 1), joint
-            )
+        y = self._convolved(input, self._input_grid(input), None)
         if add_input is None:
             return y
-        scale = self._addend_scale
+        # Format version 1 folded norms into the weights, and left what they owed to `add_input`.
+        scale = getattr(self, "_addend_scale", None)
         return y + (add_input if scale is None else add_input.features * scale)
 
-    def _on_same_sites(
-        self, features: torch.Tensor, weight: torch.Tensor, grid: Grid, joint: IndiceData
-    ) -> torch.Tensor:
-        """Where indices repeat, a row reads itself at the centre and the first row elsewhere."""
-        distinct = grid.merge(features, "first")
-        out = convolve(distinct, weight, self.bias, joint._offsets(), 1)
-        if grid.inverse is None:
-            return out
-        return grid.spread(out) + (features - grid.spread(distinct)) @ weight[len(weight) // 2]
+    def _forward_with(self, x: Any, epilogue: Epilogue, residual: Any) -> SparseConvTensor | None:
+        grid = self._input_grid(x)
+        return (
+            self._convolved(x, grid, epilogue)
+            if residual is None and grid.inverse is None
+            else None
+        )
+
+    def _convolved(
+        self, x: SparseConvTensor, grid: Grid, epilogue: Epilogue | None
+    ) -> SparseConvTensor:
+        weight, bias, window = self._native_weight(), self.bias, self._window()
+        pointwise = self.conv1x1 and not any(self.padding + self.output_padding)
+        if pointwise or self.subm:
+            joint = IndiceData(
+                x._sites, grid, window if self.subm else Window(*window[:5], True, False)
+            )
+            # Where indices repeat, a row reads itself at the centre and the first row elsewhere.
+            distinct = grid.merge(x._features, "first")
+            out = convolve(distinct, weight, bias, joint._offsets(), 1, epilogue)
+            if grid.inverse is not None:
+                own = (x._features - grid.spread(distinct)) @ weight[len(weight) // 2]
+                out = grid.spread(out) + own
+            return x.replace_feature(out) if pointwise else self._output(x, out, joint)
+        if self.inverse:
+            joint = self._partner(x, grid)
+            out = convolve(x._features, weight, bias, joint._offsets().reverse(), 1, epilogue)
+            y = x.replace_feature(joint._source.spread(out))
+            y._sites, y.spatial_shape = joint._input_sites(), joint.spatial_shape
+            return y
+        joint = IndiceData(x._sites, grid, window)
+        out = convolve(grid.merge(x._features, "sum"), weight, bias, joint._offsets(), 1, epilogue)
+        return self._output(x, out, joint)
 
     def _partner(self, x: SparseConvTensor, grid: Grid) -> IndiceData:
         """The record of the layer that this one undoes."""
@@ -189,7 +182,7 @@ class SparseConvolution(WindowLayer):
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
         layout, name = constants.SAVED_WEIGHT_LAYOUT or "KRSC", prefix + "weight"
-        choice(layout, "SAVED_WEIGHT_LAYOUT", ("KRSC", "RSKC", "RSCK"))
+        checks.choice(layout, "SAVED_WEIGHT_LAYOUT", ("KRSC", "RSKC", "RSCK"))
         if layout != "KRSC" and name in state_dict:
             state_dict[name] = (
                 state_dict[name].movedim(-1 if layout == "RSCK" else -2, 0).contiguous()
@@ -330,3 +323,6 @@ class SparseInverseConv3d(_Inverse):
 
 class SparseInverseConv4d(_Inverse):
     _ndim = 4
+
+
+fusing.CONVOLUTIONS.update(globals()[name] for name in __all__)

@@ -8,10 +8,8 @@ from typing import Any
 
 import torch
 
-from ...._arguments import INDEX_DTYPES, as_tensor, describe, matrix, per_axis, row_features
-from ...._traced.breaks import untraced
-from ....functional._dense import _scatter, dense_rows
-from .._sites import Grid, Sites
+from ...._compat_api import checks, dense_rows, features_field, scatter_dense, tracing
+from .._sites import Grid, Sites, sites_for
 from .._windows import IndiceData
 from ..core import ConvAlgo
 
@@ -22,7 +20,7 @@ ImplicitGemmIndiceData = IndiceData
 
 def expand_nd(ndim: int, val: Any) -> list[int]:
     """One integer for each axis."""
-    return list(per_axis(val, ndim, "the value", 0))
+    return list(checks.per_axis(val, ndim, "the value", 0))
 
 
 def scatter_nd(indices: torch.Tensor, updates: torch.Tensor, shape: Any) -> torch.Tensor:
@@ -30,7 +28,8 @@ def scatter_nd(indices: torch.Tensor, updates: torch.Tensor, shape: Any) -> torc
     return updates.new_zeros(tuple(shape)).index_put(tuple(indices.long().unbind(-1)), updates)
 
 
-class SparseConvTensor:
+@features_field("_features")
+class SparseConvTensor(tracing.HasCoordinates):
     """Features [N, C] at integer `indices` [N, 1 + D], batch index first, inside `spatial_shape`.
 
     `indices` may be assigned or changed in place; the next layer notices. The arguments after
@@ -63,15 +62,16 @@ class SparseConvTensor:
         if len(self.spatial_shape) != self.indices.shape[1] - 1:
             raise ValueError(
                 f"spatial_shape={self.spatial_shape} needs indices of [N, "
-                f"{1 + len(self.spatial_shape)}], batch index first; got {describe(indices)}"
+                f"{1 + len(self.spatial_shape)}], batch index first; got {checks.describe(indices)}"
             )
         self.batch_size = batch_size
         self.indice_dict = {} if indice_dict is None else indice_dict
         self.grid, self.voxel_num, self.force_algo = grid, voxel_num, force_algo
-        self.benchmark, self.benchmark_record = benchmark, dict[str, Any]()
+        self.benchmark = benchmark
+        self.benchmark_record: dict[str, Any] = {}
 
     @classmethod
-    @untraced
+    @tracing.untraced
     def from_dense(cls, x: torch.Tensor) -> SparseConvTensor:
         """The sites of a channels-last [B, *shape, C] tensor where any channel is non-zero."""
         features, indices, (batch_size, *shape) = dense_rows(x, True, None)
@@ -83,7 +83,7 @@ class SparseConvTensor:
 
     @features.setter
     def features(self, features: torch.Tensor) -> None:
-        self._features = matrix(features, "features")
+        self._features = checks.matrix(features, "features")
 
     @property
     def indices(self) -> torch.Tensor:
@@ -91,10 +91,14 @@ class SparseConvTensor:
 
     @indices.setter
     def indices(self, indices: torch.Tensor) -> None:
-        indices = as_tensor(indices, "indices")
-        if indices.ndim != 2 or indices.dtype not in INDEX_DTYPES:
-            raise TypeError(f"indices must be integer [N, 1 + D], got {describe(indices)}")
-        self._sites = Sites(indices)
+        indices = checks.as_tensor(indices, "indices")
+        if indices.ndim != 2 or indices.dtype not in checks.INDEX_DTYPES:
+            raise TypeError(f"indices must be integer [N, 1 + D], got {checks.describe(indices)}")
+        self._sites: Sites = sites_for(indices)
+
+    @property
+    def _is_live(self) -> bool:
+        return self._sites._is_live
 
     @property
     def spatial_size(self) -> int:
@@ -127,13 +131,13 @@ class SparseConvTensor:
     def find_indice_pair(self, key: Any) -> IndiceData | None:
         return None if key is None else self.indice_dict.get(key)
 
-    @untraced
+    @tracing.untraced_if_live
     def dense(self, channels_first: bool = True) -> torch.Tensor:
         """[batch_size, C, *spatial_shape], or with the channels last."""
         grid = self._grid()
         shape = grid.key.batch_size, *grid.shape
         features = grid.merge(self._features, "first")
-        return _scatter(
+        return scatter_dense(
             features, grid.cells().unbind(1), shape, 1 if channels_first else len(shape)
         )
 
@@ -143,13 +147,13 @@ class SparseConvTensor:
         if self._sites._indices is not None and self._sites._indices.device != device:
             self.indices = self.indices.to(device)
         grid = self._sites.grid(self.spatial_shape, self.batch_size)
-        row_features(self._features, grid.rows, grid.key.device, "indices")
+        checks.row_features(self._features, grid.rows, grid.key.device, "indices")
         return grid
 
     def _addend(self, other: object) -> Any:
         if not isinstance(other, SparseConvTensor):
-            return other if isinstance(other, torch.Tensor | numbers.Real) else None
-        if len(other._features) != len(self._features):
+            return other if isinstance(other, (torch.Tensor, numbers.Real)) else None
+        if other._features.shape[0] != self._features.shape[0]:
             raise ValueError(
                 f"`+` adds row by row, but got {len(self._features)} and {len(other._features)} "
                 "rows; functional.sparse_add takes tensors with different indices"
@@ -170,5 +174,5 @@ def _check_sparse(x: object, layer: object) -> SparseConvTensor:
     if not isinstance(x, SparseConvTensor):
         name = layer if isinstance(layer, str) else type(layer).__name__
         hint = "; pass it through from_native" if hasattr(x, "with_features") else ""
-        raise TypeError(f"{name} takes a SparseConvTensor, got {describe(x)}{hint}")
+        raise TypeError(f"{name} takes a SparseConvTensor, got {checks.describe(x)}{hint}")
     return x

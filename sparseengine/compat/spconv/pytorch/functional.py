@@ -6,18 +6,15 @@ import functools
 
 import torch
 
-from ...._frame import Frame
-from ...._traced.breaks import untraced
-from ....functional._reduce import reduce_rows
-from ....functional._union import check_same_channels
-from ..._shared import unite
+from .... import _compat_api as core
+from ...._compat_api import checks, key_of, reduce_rows, tracing, unite_rows
 from .._sites import Grid, Sites
 from .core import SparseConvTensor, _check_sparse
 
 __all__ = ["sparse_add", "sparse_add_hash_based"]
 
 
-@untraced
+@tracing.untraced
 def sparse_add(*tens: SparseConvTensor) -> SparseConvTensor:
     """The sum, on every site that any of the tensors has.
 
@@ -34,14 +31,15 @@ def sparse_add(*tens: SparseConvTensor) -> SparseConvTensor:
     grids = [_check_sparse(x, "sparse_add")._grid() for x in tens]
     shape, batch_size = grids[0].shape, grids[0].key.batch_size
     for x, grid in zip(tens, grids, strict=True):
-        check_same_channels(tens[0].features, x.features)
+        checks.check_same_channels(tens[0].features, x.features)
         if (grid.shape, grid.key.batch_size) != (shape, batch_size):
             raise ValueError(
                 f"cannot add a batch of {grid.key.batch_size} in {list(grid.shape)} "
                 f"to one of {batch_size} in {list(shape)}"
             )
-    frame = Frame((1,) * len(shape), batch_size, ((0,) * len(shape), shape))
-    key, maps = unite(grids[0].key, [grid.indices() for grid in grids], frame)
+    space = core.Grid((1,) * len(shape), batch_size, ((0,) * len(shape), shape))
+    united, maps = unite_rows(grids[0].key.manager, [grid.indices() for grid in grids], space)
+    key = key_of(united)
     parts = (reduce_rows(x.features, rows) for x, rows in zip(tens, maps, strict=True))
     total = functools.reduce(torch.add, parts)
     for x, grid, rows in zip(tens, grids, maps, strict=True):

@@ -7,7 +7,8 @@ from typing import Any
 
 from torch import nn
 
-from ..._shared import fused_norm, is_plain, is_plain_norm
+from ...._compat_api import fusing
+from ..._shared import TORCH_NORMS, fused_norm
 from .core import SparseConvTensor
 
 __all__ = [
@@ -24,14 +25,17 @@ class SparseModule(nn.Module):
         self.name, self._sparse_unique_name = name, ""
 
 
+class _Convolution(SparseModule):
+    """Marks the convolutions, which are defined above this module."""
+
+
 class _OnFeatures(nn.Module):
     def forward(self, input: Any) -> Any:
         if not isinstance(input, SparseConvTensor):
             return super().forward(input)
-        features = input.features
-        if isinstance(self, nn.BatchNorm1d | nn.SyncBatchNorm):
-            return input.replace_feature(fused_norm(self, features))
-        return input.replace_feature(super().forward(features))
+        if isinstance(self, TORCH_NORMS):
+            return input.replace_feature(fused_norm(self, input))
+        return input.replace_feature(super().forward(input.features))
 
 
 class SparseBatchNorm(_OnFeatures, nn.BatchNorm1d):
@@ -50,15 +54,17 @@ class SparseIdentity(_OnFeatures, nn.Identity):
     """`torch.nn.Identity` that also takes a sparse tensor."""
 
 
+fusing.BATCH_NORMS.update([SparseBatchNorm, SparseSyncBatchNorm])
+fusing.RELUS.add(SparseReLU)
+
+
 def is_spconv_module(module: object) -> bool:
     """Whether it takes a sparse tensor rather than bare features."""
-    return isinstance(module, SparseModule | _OnFeatures)
+    return isinstance(module, (SparseModule, _OnFeatures))
 
 
 def is_sparse_conv(module: object) -> bool:
-    from .conv import SparseConvolution  # It imports this module.
-
-    return isinstance(module, SparseConvolution)
+    return isinstance(module, _Convolution)
 
 
 def assign_name_for_sparse_modules(module: nn.Module) -> None:
@@ -71,7 +77,8 @@ class SparseSequential(SparseModule):
     """A chain of modules, given in order, in a dict or by keyword.
 
     Plain torch modules act on the features. A `BatchNorm1d` and a `ReLU` after it run as one pass
-    of the native kernels, unless they have hooks.
+    of the native kernels, unless they have hooks. In inference both join the convolution before
+    them.
 
     >>> x = SparseConvTensor(-torch.ones(1, 1), torch.tensor([[0, 1]]).int(), [3], batch_size=1)
     >>> SparseSequential(nn.ReLU())(x).features.tolist()
@@ -108,16 +115,15 @@ class SparseSequential(SparseModule):
         return list(self)[idx]
 
     def forward(self, input: Any) -> Any:
-        pending: list[Any] = list(self._modules.values())[::-1]
-        while pending:
-            module = pending.pop()
-            if is_spconv_module(module) or not isinstance(input, SparseConvTensor):
-                input = module(input)
-            elif is_plain_norm(module):
-                relu = bool(pending) and is_plain(pending[-1], nn.ReLU)
-                if relu:
-                    pending.pop()
-                input = input.replace_feature(fused_norm(module, input.features, relu=relu))
-            else:
-                input = input.replace_feature(module(input.features))
-        return input
+        return fusing.run_chain(self._modules.values(), input, SparseSequential, _call)
+
+
+def _call(layer: Any, x: Any, pending: list[Any]) -> Any:
+    if is_spconv_module(layer) or not isinstance(x, SparseConvTensor):
+        return layer(x)
+    if not fusing.is_stock(layer, TORCH_NORMS):
+        return x.replace_feature(layer(x.features))
+    relu = len(pending) > 0 and fusing.is_stock(pending[-1], (nn.ReLU,))
+    if relu:
+        pending.pop()
+    return x.replace_feature(fused_norm(layer, x, relu=relu))

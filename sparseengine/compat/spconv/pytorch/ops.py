@@ -6,8 +6,7 @@ from typing import Any
 
 import torch
 
-from ...._arguments import per_axis
-from ...._traced.breaks import untraced
+from ...._compat_api import checks, tracing
 from .._sites import Sites
 from .._windows import IndiceData, Window
 from ..core import ConvAlgo
@@ -19,11 +18,11 @@ def _window(
     ndim: int, size: Any, stride: Any, padding: Any, dilation: Any, extra: Any, *kind: bool
 ) -> Window:
     return Window(
-        per_axis(size, ndim, "kernel_size"),
-        per_axis(stride, ndim, "stride"),
-        per_axis(padding, ndim, "padding", 0),
-        per_axis(dilation, ndim, "dilation"),
-        per_axis(extra, ndim, "output_padding", 0),
+        checks.per_axis(size, ndim, "kernel_size"),
+        checks.per_axis(stride, ndim, "stride"),
+        checks.per_axis(padding, ndim, "padding", 0),
+        checks.per_axis(dilation, ndim, "dilation"),
+        checks.per_axis(extra, ndim, "output_padding", 0),
         *kind,
     )
 
@@ -46,7 +45,7 @@ def get_deconv_output_size(
     return list(window.output_shape(input_size))
 
 
-@untraced
+@tracing.untraced
 def get_indice_pairs(
     indices: torch.Tensor,
     batch_size: int,

@@ -6,9 +6,7 @@ from typing import Any
 
 import torch
 
-from ...._backends.maps import RowMap
-from ...._traced.breaks import untraced
-from ....functional._reduce import reduce_rows
+from ...._compat_api import RowMap, reduce_rows, sites_of, tracing
 from .._windows import IndiceData
 from ..core import ConvAlgo
 from ._layer import WindowLayer
@@ -43,7 +41,7 @@ class _Pool(WindowLayer):
         self._set_window(ndim, kernel_size, stride, padding, dilation, 0, subm)
         self._set_options(indice_key, algo, record_voxel_count)
 
-    @untraced
+    @tracing.untraced_if_live
     def forward(self, input: SparseConvTensor) -> SparseConvTensor:
         grid = self._input_grid(input)
         joint = IndiceData(input._sites, grid, self._window())
@@ -128,10 +126,10 @@ class SparseAvgPool4d(_FixedAxes, SparseAvgPool):
 class _GlobalPool(SparseModule):
     _reduce: str
 
-    @untraced
+    @tracing.untraced_if_live
     def forward(self, input: SparseConvTensor) -> torch.Tensor:
         grid = _check_sparse(input, self)._grid()
-        items = grid.key._items()
+        items = sites_of(grid.key).items()
         if grid.inverse is not None:
             items = RowMap(None, grid.indices()[:, 0].contiguous(), grid.rows, items.target_rows)
         return reduce_rows(input.features, items, self._reduce)

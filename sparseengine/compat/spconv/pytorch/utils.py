@@ -8,9 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ...._arguments import MAX_AXES, MAX_ROWS, as_tensor, describe, floats_per_axis, integer
-from ...._backends.maps import RowMap
-from ...._traced.breaks import untraced
+from ...._compat_api import RowMap, checks, tracing
 from .._sites import new_grid
 
 __all__ = ["PointToVoxel", "gather_features_by_pc_voxel_id"]
@@ -39,21 +37,25 @@ class PointToVoxel:
         device: torch.device | str = "cpu",
     ) -> None:
         self.ndim, self.device = (
-            integer(len(vsize_xyz), "len(vsize_xyz)", 1, MAX_AXES),
+            checks.integer(len(vsize_xyz), "len(vsize_xyz)", 1, checks.MAX_AXES),
             torch.device(device),
         )
-        size = np.array(floats_per_axis(vsize_xyz, self.ndim, "vsize_xyz", True), np.float32)[::-1]
-        limits = floats_per_axis(coors_range_xyz, 2 * self.ndim, "coors_range_xyz")
+        size = np.array(
+            checks.floats_per_axis(vsize_xyz, self.ndim, "vsize_xyz", True), np.float32
+        )[::-1]
+        limits = checks.floats_per_axis(coors_range_xyz, 2 * self.ndim, "coors_range_xyz")
         lower, upper = np.array(limits, np.float32).reshape(2, -1)[:, ::-1]
         # As in the original, these attributes list the axes in reverse: z, y, x.
         self.vsize, self.coors_range = size.tolist(), [*lower.tolist(), *upper.tolist()]
         self.grid_size = [
-            integer(int(cells), "the number of cells in coors_range_xyz")
+            checks.integer(int(cells), "the number of cells in coors_range_xyz")
             for cells in np.floor((upper - lower) / size + np.float32(0.5))
         ]
-        self.num_point_features = integer(num_point_features, "num_point_features", self.ndim)
-        self.max_num_voxels = integer(max_num_voxels, "max_num_voxels", 1, MAX_ROWS)
-        self.max_num_points_per_voxel = integer(
+        self.num_point_features = checks.integer(
+            num_point_features, "num_point_features", self.ndim
+        )
+        self.max_num_voxels = checks.integer(max_num_voxels, "max_num_voxels", 1, checks.MAX_ROWS)
+        self.max_num_points_per_voxel = checks.integer(
             max_num_points_per_voxel, "max_num_points_per_voxel"
         )
 
@@ -66,15 +68,15 @@ class PointToVoxel:
         """
         return self.generate_voxel_with_id(pc, clear_voxels, empty_mean)[:3]
 
-    @untraced
+    @tracing.untraced
     def generate_voxel_with_id(
         self, pc: torch.Tensor, clear_voxels: bool = True, empty_mean: bool = False
     ) -> tuple[torch.Tensor, ...]:
         """As a call, followed by each point's voxel: int64 [N], or -1 if it has none."""
-        points = as_tensor(pc, "the points").detach()
+        points = checks.as_tensor(pc, "the points").detach()
         if points.ndim != 2 or points.shape[1] != self.num_point_features:
             raise ValueError(
-                f"the points must be [N, {self.num_point_features}], got {describe(points)}"
+                f"the points must be [N, {self.num_point_features}], got {checks.describe(points)}"
             )
         points = points if points.dtype == torch.float64 else points.float()
         lower, size = points.new_tensor([self.coors_range[: self.ndim], self.vsize])
@@ -90,16 +92,14 @@ class PointToVoxel:
             else grid.inverse
         )
         owners[owners >= count] = -1
-        starts, members = RowMap(None, owners, len(points), count).groups()
-        assert starts is not None and members is not None
-        counts = starts.diff().clamp(max=slots)
-        voxel, slot = (torch.arange(slots, device=points.device) < counts[:, None]).nonzero().T
+        members = RowMap(None, owners, len(points), count).earliest(slots)
+        used = members >= 0
+        counts = used.sum(1)
         voxels = points.new_zeros(count, slots, points.shape[1], dtype=torch.float32)
-        kept = points[members[starts[voxel] + slot]].float()
-        voxels[voxel, slot] = kept
+        voxels[used] = points[members[used]].float()
         if empty_mean:
-            voxels[:] = voxels.sum(1, keepdim=True) / counts[:, None, None]
-            voxels[voxel, slot] = kept
+            means = voxels.sum(1, keepdim=True) / counts[:, None, None]
+            voxels = torch.where(used[..., None], voxels, means)
         return voxels, grid.cells()[:count, 1:].contiguous(), counts.int(), owners.long()
 
 

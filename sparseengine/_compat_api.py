@@ -1,0 +1,34 @@
+"""All that `compat` may use of the core beyond its public names; a test holds it to this list."""
+
+from . import _arguments as checks
+from ._coords.geometry import Geometry, footprint
+from ._coords.grid import Cells, Grid, scaled
+from ._coords.live import distinct_rows, insert, item_origins, unite, unite_rows
+from ._coords.row_map import RowMap
+from ._coords.sites import Sites
+from ._primitives.reduce import merge_rows, move_rows, reduce_rows
+from ._torch import tracing
+from ._torch.fields import features_field
+from .deploy._inputs import add_tensor_kind
+from .field import batch_items, same_points
+from .functional._dense import dense_rows, scatter_dense
+from .functional._gemm import Epilogue, convolve
+from .functional._interpolation import interpolation_map
+from .functional._voxelization import point_map
+from .key import key_of, sites_of
+from .nn import _fusing as fusing
+from .nn._normalization import run_batch_norm
+
+__all__ = [  # noqa: RUF022
+    # Arguments, and torch's tools.
+    "checks", "features_field", "tracing", "add_tensor_kind",
+    # Coordinate sets.
+    "Cells", "Grid", "Sites", "scaled", "key_of", "sites_of", "insert", "distinct_rows",
+    "item_origins", "unite", "unite_rows",
+    # Maps.
+    "Geometry", "footprint", "RowMap", "point_map", "interpolation_map", "batch_items",
+    "same_points",
+    # Features.
+    "convolve", "Epilogue", "fusing", "reduce_rows", "move_rows", "merge_rows",
+    "run_batch_norm", "dense_rows", "scatter_dense",
+]  # fmt: skip

@@ -1,0 +1,1 @@
+"""Coordinate sets, the geometry of a layer, and the maps between sets."""

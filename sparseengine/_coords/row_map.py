@@ -1,0 +1,93 @@
+"""The map that a reduction reads: pairs of rows, without offsets."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .._arguments import MAX_ROWS, check_range
+from .._backends import native, streams
+from .._torch.tracing import is_traced
+from .views import cached
+
+
+class RowMap:
+    """Pair p carries row sources[p] to row targets[p].
+
+    Both are int32. None stands for p itself, and a negative row drops the pair.
+    """
+
+    __slots__ = ("_reversed", "_views", "source_rows", "sources", "target_rows", "targets")
+
+    def __init__(
+        self, sources: Tensor | None, targets: Tensor | None, source_rows: int, target_rows: int
+    ) -> None:
+        self.sources, self.targets = sources, targets
+        self.source_rows, self.target_rows = source_rows, target_rows
+        self._views: dict[Any, Any] = {}
+        self._reversed = False
+
+    @property
+    def pairs(self) -> int:
+        return self.target_rows if self.targets is None else self.targets.shape[0]
+
+    def tensors(self) -> tuple[Tensor | None, Tensor | None]:
+        return self.sources, self.targets
+
+    def reverse(self) -> RowMap:
+        other = RowMap(self.targets, self.sources, self.target_rows, self.source_rows)
+        other._views, other._reversed = self._views, not self._reversed
+        return other
+
+    def groups(self) -> tuple[Tensor, Tensor] | tuple[None, None]:
+        """(starts, members): the pairs of target r are members[starts[r] : starts[r + 1]]."""
+        targets = self.targets
+        streams.share(self.sources)
+        streams.share(targets)
+        if targets is None:
+            return None, None
+
+        def build() -> tuple[Tensor, Tensor]:
+            module, home = native.home_of(targets.device)
+            starts, members = module.group_pairs(targets.to(home), self.target_rows)
+            return starts.to(targets.device), members.to(targets.device)
+
+        return cached(self._views, self._reversed, build)
+
+    def counts(self, device: torch.device) -> Tensor:
+        """int64 [target_rows, 1]: how many pairs each target has."""
+        if self.targets is not None and is_traced(self.targets):
+            places = self.targets.long() + 1  # Dropped pairs count in a spare first row.
+            totals = places.new_zeros(self.target_rows + 1)
+            return totals.index_add(0, places, torch.ones_like(places))[1:, None]
+        starts, _ = self.groups()
+        if starts is None:
+            return torch.ones(self.target_rows, 1, dtype=torch.int64, device=device)
+        return starts.diff()[:, None]
+
+    def listed(self) -> Tensor:
+        """int64 [2, pairs]: the sources and targets of a map that has one entry per source row."""
+        assert self.sources is None and self.targets is not None
+        sources = (self.targets >= 0).nonzero()[:, 0]
+        return torch.stack([sources, self.targets[sources].long()])
+
+    def earliest(self, count: int) -> Tensor:
+        """int32 [target_rows, count]: the first pairs of each target, then -1."""
+        starts, members = self.groups()
+        assert starts is not None and members is not None
+        places = starts[:-1, None] + torch.arange(count, device=starts.device)
+        spare = torch.cat([members, members.new_full((1,), -1)])
+        return spare[places.where(places < starts[1:, None], -1)]
+
+    def check_indices(self, lowest: int = -1) -> None:
+        """For a map that came from outside."""
+        if not 0 <= self.target_rows <= MAX_ROWS:
+            raise ValueError(
+                f"the number of rows must be from 0 to {MAX_ROWS}, got {self.target_rows}"
+            )
+        if self.sources is not None:
+            check_range(self.sources, "sources", lowest, self.source_rows)
+        if self.targets is not None:
+            check_range(self.targets, "targets", lowest, self.target_rows)

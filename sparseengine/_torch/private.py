@@ -1,0 +1,46 @@
+"""State that torch keeps under private names, which a new release may change."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor, nn
+from torch.autograd import forward_ad
+from torch.nn.modules import module as _all_modules
+
+
+def has_hooks(module: nn.Module) -> bool:
+    """Whether a hook sees this module's input, output or gradients."""
+    return bool(
+        module._forward_hooks
+        or module._forward_pre_hooks
+        or module._backward_hooks
+        or module._backward_pre_hooks
+        or _all_modules._global_forward_hooks
+        or _all_modules._global_forward_pre_hooks
+        or _all_modules._global_backward_hooks
+        or _all_modules._global_backward_pre_hooks
+    )
+
+
+def children_by_name(module: nn.Module) -> dict[str, nn.Module | None]:
+    """Unlike `named_children`, this lists a shared child under each of its names."""
+    return module._modules
+
+
+def in_forward_mode() -> bool:
+    """Whether a tensor may carry a tangent, which `requires_grad` does not show."""
+    return forward_ad._current_level >= 0
+
+
+def write_count(tensor: Tensor) -> int:
+    """How often the tensor was changed in place. Inference tensors keep no such count."""
+    return tensor._version
+
+
+def storage_owner(tensor: Tensor) -> Tensor:
+    return tensor if tensor._base is None else tensor._base
+
+
+def raw_stream(device_index: int) -> int:
+    """The handle of the current CUDA stream, without the cost of a `Stream` object."""
+    return torch._C._cuda_getCurrentRawStream(device_index)
