@@ -40,10 +40,18 @@ def _corners(boxes: Tensor, bottom: bool) -> Tensor:
 
 @float_function
 def box_corners(boxes: Tensor, clockwise: bool = True, z_origin: str = "center") -> Tensor:
-    """The corners of upright [..., 4], rotated [..., 5] or 3D [..., 7] boxes. Differentiable.
+    """Compute the corners of axis-aligned, rotated or 3D boxes. Differentiable.
 
-    A flat box gives [..., 4, 2], in the order (-, -), (+, -), (+, +), (-, +) of its own axes. A 3D
-    box gives [..., 8, 3]: the bottom face in that order, then the top face.
+    Args:
+        boxes: Float [..., 4] as (x1, y1, x2, y2), [..., 5] as (cx, cy, w, h, angle), or [..., 7] as
+            (x, y, z, dx, dy, dz, yaw). Angles are in radians.
+        clockwise: If True, a positive angle turns +x towards +y; False negates the angles.
+        z_origin: Whether a 3D box's z is its "center" or its "bottom".
+
+    Returns:
+        Corners in the dtype of `boxes`. A 2D box gives [..., 4, 2], in the order (-, -), (+, -),
+        (+, +), (-, +) of its own axes. A 3D box gives [..., 8, 3]: the bottom face in that order,
+        then the top face.
 
     >>> box_corners(torch.tensor([1.0, 1, 4, 2, 0])).tolist()
     [[-1.0, 0.0], [3.0, 0.0], [3.0, 2.0], [-1.0, 2.0]]
@@ -102,11 +110,18 @@ def _convert_flat(boxes: Tensor, in_fmt: str, out_fmt: str) -> Tensor:
 
 @float_function
 def box_convert(boxes: Tensor, in_fmt: str, out_fmt: str) -> Tensor:
-    """Convert boxes [..., columns] from one format to another. Differentiable.
+    """Convert boxes from one format to another. Differentiable.
 
-    Flat formats are "xyxy", "xywh", "cxcywh", "cxcywha" (rotated, clockwise radians) and "quadri".
-    Where the new format cannot hold a shape, the result is the smallest box around it. The 3D
-    formats "center" and "bottom" name what z is in (x, y, z, dx, dy, dz, yaw).
+    Args:
+        boxes: Float [..., columns], with the columns of `in_fmt`.
+        in_fmt: In 2D, "xyxy", "xywh" or "cxcywh" (4 columns), "cxcywha"
+            (5; rotated, in clockwise radians) or "quadri" (8; four corners). In 3D, "center" or
+            "bottom", which says what z is in (x, y, z, dx, dy, dz, yaw).
+        out_fmt: Another of these formats. 2D and 3D formats do not convert into each other.
+
+    Returns:
+        Boxes [..., columns of `out_fmt`] in the dtype of `boxes`. Where the new format cannot
+        represent a shape, the result is the smallest box around it.
 
     >>> box_convert(torch.tensor([0.0, 0, 4, 2]), "xyxy", "cxcywha")
     tensor([2., 1., 4., 2., 0.])

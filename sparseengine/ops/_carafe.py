@@ -49,11 +49,21 @@ def _checked(channels: int, kernel_size: int, groups: int, scale: int) -> tuple[
 def carafe(
     features: Tensor, masks: Tensor, kernel_size: int, group_size: int, scale_factor: int
 ) -> Tensor:
-    """Upsample `features` [N, C, H, W] s times, with a k x k kernel for each output pixel.
+    """Upsample a feature map with a separate k x k kernel for each output pixel.
 
-    `masks` is [N, G * k * k, s * H, s * W], where G is `group_size`, the number of groups. With
-    r = k // 2, g = c // (C / G) and zeros beyond the border, out[n, c, y, x] sums over i and j
-    masks[n, (g * k + i) * k + j, y, x] * features[n, c, y // s + i - r, x // s + j - r].
+    With r = k // 2, g = c // (C / G) and zeros beyond the border, out[n, c, y, x] sums over i and j
+    masks[n, (g * k + i) * k + j, y, x] * features[n, c, y // s + i - r, x // s + j - r]. Both
+    tensors get gradients.
+
+    Args:
+        features: Float [N, C, H, W].
+        masks: Float [N, G * k * k, s * H, s * W], the kernel of each output pixel and group.
+        kernel_size: k, odd and at most 1,023.
+        group_size: G, the number of channel groups, which must divide C. Each has its own masks.
+        scale_factor: s, the upsampling factor, at most 1,023.
+
+    Returns:
+        Float [N, C, s * H, s * W], in the promoted dtype of the inputs.
 
     >>> carafe(torch.tensor([[[[1.0, 2]]]]), torch.ones(1, 1, 2, 4), 1, 1, 2)[0, 0, 0]
     tensor([1., 1., 2., 2.])
@@ -69,7 +79,12 @@ def carafe(
 
 
 class CARAFE(OpModule):
-    """`carafe` as a module.
+    """`carafe` as a module, called as `module(features, masks)`.
+
+    Args:
+        kernel_size: k, odd and at most 1,023.
+        group_size: G, the number of channel groups. Each has its own masks.
+        scale_factor: s, the upsampling factor, at most 1,023.
 
     >>> CARAFE(3, 1, 2)(torch.ones(1, 4, 5, 5), torch.ones(1, 9, 10, 10)).shape
     torch.Size([1, 4, 10, 10])
@@ -84,14 +99,32 @@ class CARAFE(OpModule):
         self.scale_factor = scale_factor
 
     def forward(self, features: Tensor, masks: Tensor) -> Tensor:
+        """Upsample `features` with the given masks.
+
+        Args:
+            features: Float [N, C, H, W].
+            masks: Float [N, G * k * k, s * H, s * W], the kernel of each output pixel and group.
+
+        Returns:
+            Float [N, C, s * H, s * W], in the promoted dtype of the inputs.
+        """
         return carafe(features, masks, *self._values())
 
 
 class CARAFEPack(OpModule):
-    """Upsamples [N, C, H, W] with masks that it predicts from its input. Loads mmcv's weights.
+    """CARAFE upsampling with masks that it predicts from its input. Loads mmcv's weights.
 
-    A 1x1 convolution compresses the channels, a second one predicts the masks, and a softmax makes
-    each `up_kernel` x `up_kernel` mask sum to 1.
+    A 1x1 convolution compresses the channels, a second convolution predicts the masks, and a
+    softmax makes each mask sum to 1.
+
+    Args:
+        channels: The channels of the input and of the output.
+        scale_factor: The upsampling factor.
+        up_kernel: The side of each mask, an odd number.
+        up_group: The number of channel groups with masks of their own. It must divide `channels`.
+        encoder_kernel: The kernel size of the convolution that predicts the masks.
+        encoder_dilation: The dilation of that convolution.
+        compressed_channels: The channels between the two convolutions.
 
     >>> CARAFEPack(8, scale_factor=2)(torch.ones(1, 8, 5, 5)).shape
     torch.Size([1, 8, 10, 10])
@@ -132,6 +165,14 @@ class CARAFEPack(OpModule):
                 nn.init.zeros_(layer.bias)
 
     def forward(self, x: Tensor) -> Tensor:
+        """Predict the masks, and upsample `x` with them.
+
+        Args:
+            x: Float [N, channels, H, W].
+
+        Returns:
+            Float [N, channels, scale_factor * H, scale_factor * W].
+        """
         logits = self.content_encoder(self.channel_compressor(x))
         logits = torch.pixel_shuffle(logits, self.scale_factor)
         masks = logits.unflatten(1, (self.up_group, self.up_kernel**2)).softmax(2).flatten(1, 2)

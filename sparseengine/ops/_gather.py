@@ -76,7 +76,14 @@ def _grouped(features: Tensor, indices: Tensor) -> Tensor:
 
 @float_function
 def gather_points(features: Tensor, indices: Tensor) -> Tensor:
-    """out[b, c, m] = features[b, c, indices[b, m]]: [B, C, N] and [B, M] give [B, C, M].
+    """Select the features of points by index. Differentiable in `features`.
+
+    Args:
+        features: Float [B, C, N].
+        indices: Integer [B, M], from 0 to N - 1.
+
+    Returns:
+        [B, C, M] in the dtype of `features`, with out[b, c, m] = features[b, c, indices[b, m]].
 
     >>> gather_points(torch.tensor([[[5.0, 6, 7]]]), torch.tensor([[2, 0]]))
     tensor([[[7., 5.]]])
@@ -94,10 +101,19 @@ def grouping_operation(
     features_batch_cnt: Tensor | None = None,
     indices_batch_cnt: Tensor | None = None,
 ) -> Tensor:
-    """As `gather_points`, for groups: [B, C, N] and `indices` [B, M, K] give [B, C, M, K].
+    """Gather the features of M groups of K points. Differentiable in `features`.
 
-    With both `batch_cnt` [B], clouds are stacked as for `ball_query`: [N, C] and [M, K] give
-    [M, C, K].
+    Pass both counts for stacked clouds: clouds of different sizes, concatenated along the first
+    axis as for `ball_query`.
+
+    Args:
+        features: Float [B, C, N], or [N, C] if stacked.
+        indices: Integer [B, M, K], or [M, K] if stacked. They count from the start of each cloud.
+        features_batch_cnt: Integer [B], the points in each stacked cloud. They add up to N.
+        indices_batch_cnt: Integer [B], the groups in each stacked cloud. They add up to M.
+
+    Returns:
+        [B, C, M, K], or [M, C, K] if stacked, in the dtype of `features`.
 
     >>> grouping_operation(torch.tensor([[[5.0, 6, 7]]]), torch.tensor([[[2, 0]]]))
     tensor([[[[7., 5.]]]])
@@ -122,9 +138,18 @@ def grouping_operation(
 
 @float_function
 def three_interpolate(features: Tensor, indices: Tensor, weight: Tensor) -> Tensor:
-    """out[b, c, n] = sum over k of weight[b, n, k] * features[b, c, indices[b, n, k]].
+    """Interpolate features as a weighted sum over three neighbours.
 
-    `features` is [B, C, M]; `indices` and `weight` are [B, N, 3]. Both real inputs get gradients.
+    out[b, c, n] is the sum over k of weight[b, n, k] * features[b, c, indices[b, n, k]]. `features`
+    and `weight` get gradients.
+
+    Args:
+        features: Float [B, C, M], on the source points.
+        indices: Integer [B, N, 3], three source points for each target, as from `three_nn`.
+        weight: Float [B, N, 3], their weights. They are not normalized here.
+
+    Returns:
+        [B, C, N] in the dtype of `features`.
 
     >>> weight = torch.tensor([[[0.5, 0.25, 0.25]]])
     >>> three_interpolate(torch.tensor([[[2.0, 4, 8]]]), torch.tensor([[[0, 1, 2]]]), weight)

@@ -65,10 +65,16 @@ def _stacked_ball_query(
 
 @float_function
 def furthest_point_sample(points_xyz: Tensor, num_points: int) -> Tensor:
-    """Indices [B, num_points], int32, of points [B, N, 3] that lie far apart.
+    """Choose points that lie far apart.
 
-    The first is 0; each later one is the point furthest from all before it. Once every position
-    is taken, 0 repeats.
+    The first is point 0, and each later one is the point furthest from all those before it.
+
+    Args:
+        points_xyz: Float [B, N, 3], finite.
+        num_points: How many to choose from each cloud.
+
+    Returns:
+        int32 indices [B, num_points]. Once every distinct position is taken, 0 repeats.
 
     >>> furthest_point_sample(torch.tensor([[[0.0, 0, 0], [1, 0, 0], [9, 0, 0], [4, 0, 0]]]), 3)
     tensor([[0, 2, 3]], dtype=torch.int32)
@@ -80,10 +86,16 @@ def furthest_point_sample(points_xyz: Tensor, num_points: int) -> Tensor:
 
 @float_function
 def knn(k: int, xyz: Tensor, center_xyz: Tensor | None = None, transposed: bool = False) -> Tensor:
-    """Indices [B, k, M], int32, of the points `xyz` [B, N, 3] nearest to `center_xyz` [B, M, 3].
+    """Find the `k` nearest points to each centre.
 
-    The nearest comes first. Centres default to the points themselves. If `transposed`, both inputs
-    are [B, 3, N]. Where k exceeds N, the spare places hold 0.
+    Args:
+        k: The number of neighbours.
+        xyz: Float [B, N, 3], the points to search.
+        center_xyz: Float [B, M, 3], the query points. None uses `xyz`.
+        transposed: If True, the inputs are [B, 3, N] and [B, 3, M].
+
+    Returns:
+        int32 indices [B, k, M] into `xyz`, nearest first. If k exceeds N, the extra entries are 0.
 
     >>> knn(2, torch.tensor([[[0.0, 0, 0], [1, 0, 0], [9, 0, 0]]]), torch.tensor([[[7.0, 0, 0]]]))
     tensor([[[2],
@@ -98,10 +110,16 @@ def knn(k: int, xyz: Tensor, center_xyz: Tensor | None = None, transposed: bool 
 
 @float_function
 def three_nn(target: Tensor, source: Tensor) -> tuple[Tensor, Tensor]:
-    """Distances and int32 indices, [B, N, 3], of the `source` [B, M, 3] nearest to each target.
+    """Find the three nearest source points to each target point. No gradient.
 
-    `target` is [B, N, 3]. With fewer than three sources, the spare places hold an infinite
-    distance and index 0. There is no gradient.
+    Args:
+        target: Float [B, N, 3], the query points.
+        source: Float [B, M, 3], the points to search.
+
+    Returns:
+        Euclidean distances [B, N, 3] in the promoted dtype of the inputs, and int32 indices
+        [B, N, 3] into `source`, nearest first. If M is less than 3, the extra entries have an
+        infinite distance and index 0.
 
     >>> three_nn(torch.zeros(1, 1, 3), torch.tensor([[[3.0, 4, 0], [1, 0, 0], [0, 2, 0]]]))
     (tensor([[[1., 2., 5.]]]), tensor([[[1, 2, 0]]], dtype=torch.int32))
@@ -124,13 +142,24 @@ def ball_query(
     xyz_batch_cnt: Tensor | None = None,
     center_xyz_batch_cnt: Tensor | None = None,
 ) -> Tensor:
-    """The first `sample_num` points `xyz` [B, N, 3] around each centre [B, M, 3], as int32 indices.
+    """Find the first `sample_num` points, in index order, within a radius of each centre.
 
-    A point at distance d counts if `min_radius` <= d < `max_radius`, or d = 0. The result is [B, M,
-    sample_num]; spare places repeat the first index, and an empty ball gives zeros.
+    A point at distance d counts if `min_radius` <= d < `max_radius`, or d = 0. Pass both counts for
+    stacked clouds: clouds of different sizes, concatenated along the first axis.
 
-    With both `batch_cnt` [B], clouds of different sizes are stacked: [N, 3] and [M, 3] give [M,
-    sample_num], indices count from the start of each cloud, and an empty ball starts with -1.
+    Args:
+        min_radius: The inner radius, 0 or more.
+        max_radius: The outer radius, greater than `min_radius`.
+        sample_num: The number of indices for each centre.
+        xyz: Float [B, N, 3], or [N, 3] if stacked: the points to search.
+        center_xyz: Float [B, M, 3], or [M, 3] if stacked: the centres.
+        xyz_batch_cnt: Integer [B], the points in each stacked cloud. They add up to N.
+        center_xyz_batch_cnt: Integer [B], the centres in each stacked cloud. They add up to M.
+
+    Returns:
+        int32 indices [B, M, sample_num], or [M, sample_num] if stacked, which count from the start
+        of each cloud. A ball with too few points repeats its first index. An empty ball gives
+        zeros, with -1 as the first entry if stacked.
 
     >>> points = torch.tensor([[[9.0, 0, 0], [1, 0, 0], [0, 1, 0]]])
     >>> ball_query(0, 2, 3, points, torch.zeros(1, 1, 3))

@@ -138,12 +138,23 @@ def nms(
     max_num: int = -1,
     labels: Tensor | None = None,
 ) -> _Detections:
-    """Visit boxes [N, 4] by falling score, and keep each whose IoU with all kept is <= threshold.
+    """Non-maximum suppression of axis-aligned boxes.
 
-    Returns `dets` [K, 5], the kept boxes and their scores, and `keep` [K], their int64 indices.
-    Equal scores go to the lower index. Boxes with different `labels` [N] never suppress each
-    other. A positive `score_threshold` first drops the scores that do not exceed it; a positive
-    `max_num` caps K. NumPy arrays give NumPy arrays.
+    Boxes are visited by decreasing score, and the lower index comes first among equal scores. NumPy
+    arrays give NumPy arrays.
+
+    Args:
+        boxes: Float [N, 4] as (x1, y1, x2, y2).
+        scores: Float [N].
+        iou_threshold: A box is dropped if its IoU with a kept box is greater than this.
+        offset: 0 or 1. The width of a box is x2 - x1 + `offset`, and likewise its height.
+        score_threshold: If positive, boxes whose score does not exceed it are dropped first.
+        max_num: If positive, the largest number of boxes to keep.
+        labels: Integer or float [N]. Boxes with different labels never suppress each other.
+
+    Returns:
+        Float `dets` [K, 5], the kept boxes with their scores, and `keep` [K], their int64 indices,
+        by decreasing score.
 
     >>> boxes = torch.tensor([[0.0, 0, 4, 4], [0, 0, 4, 5], [8, 8, 9, 9]])
     >>> nms(boxes, torch.tensor([0.7, 0.9, 0.8]), 0.5)[1]
@@ -165,11 +176,27 @@ def soft_nms(
     labels: Tensor | None = None,
     max_num: int = -1,
 ) -> _Detections:
-    """As `nms`, but each emitted box scales the remaining scores by its IoU m with them.
+    """Soft NMS: each kept box lowers the scores of the remaining boxes that it overlaps.
 
-    "naive" (or "hard") scales by 0 and "linear" by 1 - m, both where m >= `iou_threshold` and
-    m > 0; "gaussian" scales by exp(-m^2 / `sigma`). Scores below `min_score` are then dropped, so
-    the best box of each class is always emitted. `dets` holds the scaled scores.
+    Scores are compared with `min_score` only after that, so the best box of each class is always
+    kept. Ties and NumPy arrays are treated as in `nms`.
+
+    Args:
+        boxes: Float [N, 4] as (x1, y1, x2, y2).
+        scores: Float [N].
+        iou_threshold: The IoU from which the "naive" and "linear" methods lower a score.
+        sigma: The width of the "gaussian" method, positive.
+        min_score: A box is dropped once its lowered score is below this.
+        method: The factor on a score, for an IoU of m. It is 0 for "naive" (or "hard") and 1 - m
+            for "linear", both where m >= `iou_threshold` and m > 0. For "gaussian" it is
+            exp(-m^2 / `sigma`).
+        offset: 0 or 1. The width of a box is x2 - x1 + `offset`, and likewise its height.
+        labels: Integer or float [N]. Boxes with different labels never suppress each other.
+        max_num: If positive, the largest number of boxes to keep.
+
+    Returns:
+        Float `dets` [K, 5], the kept boxes with their lowered scores, and `keep` [K], their int64
+        indices, by decreasing score.
 
     >>> boxes = torch.tensor([[0.0, 0, 4, 4], [0, 0, 4, 3]])
     >>> soft_nms(boxes, torch.tensor([0.9, 0.8]))[0][:, 4]
@@ -188,7 +215,20 @@ def ml_nms(
     score_threshold: float = 0,
     max_num: int = -1,
 ) -> _Detections:
-    """`nms` within each class of `labels` [N].
+    """`nms` within each class.
+
+    Args:
+        boxes: Float [N, 4] as (x1, y1, x2, y2).
+        scores: Float [N].
+        labels: Integer or float [N]. Boxes with different labels never suppress each other.
+        iou_threshold: A box is dropped if its IoU with a kept box is greater than this.
+        offset: 0 or 1. The width of a box is x2 - x1 + `offset`, and likewise its height.
+        score_threshold: If positive, boxes whose score does not exceed it are dropped first.
+        max_num: If positive, the largest number of boxes to keep.
+
+    Returns:
+        Float `dets` [K, 5], the kept boxes with their scores, and `keep` [K], their int64 indices,
+        by decreasing score.
 
     >>> ml_nms(torch.ones(2, 4).cumsum(1), torch.ones(2), torch.tensor([0, 1]), 0.5)[1]
     tensor([0, 1])
@@ -207,7 +247,22 @@ def ml_soft_nms(
     offset: int = 0,
     max_num: int = -1,
 ) -> _Detections:
-    """`soft_nms` within each class of `labels` [N].
+    """`soft_nms` within each class.
+
+    Args:
+        boxes: Float [N, 4] as (x1, y1, x2, y2).
+        scores: Float [N].
+        labels: Integer or float [N]. Boxes with different labels never suppress each other.
+        iou_threshold: The IoU from which the "naive" and "linear" methods lower a score.
+        sigma: The width of the "gaussian" method, positive.
+        min_score: A box is dropped once its lowered score is below this.
+        method: "naive" (or "hard"), "linear" or "gaussian", as in `soft_nms`.
+        offset: 0 or 1. The width of a box is x2 - x1 + `offset`, and likewise its height.
+        max_num: If positive, the largest number of boxes to keep.
+
+    Returns:
+        Float `dets` [K, 5], the kept boxes with their lowered scores, and `keep` [K], their int64
+        indices, by decreasing score.
 
     >>> ml_soft_nms(torch.ones(3, 4).cumsum(1), torch.ones(3), torch.tensor([0, 0, 1]))[1]
     tensor([0, 2])
@@ -224,7 +279,19 @@ def nms_rotated(
     clockwise: bool = True,
     max_num: int = -1,
 ) -> _Detections:
-    """`nms` for rotated boxes (cx, cy, w, h, angle); returns `dets` [K, 6] and `keep` [K].
+    """`nms` for rotated boxes.
+
+    Args:
+        dets: Float [N, 5] as (cx, cy, w, h, angle), with the angle in radians.
+        scores: Float [N].
+        iou_threshold: A box is dropped if its IoU with a kept box is greater than this.
+        labels: Integer or float [N]. Boxes with different labels never suppress each other.
+        clockwise: If True, a positive angle turns +x towards +y; False negates the angles.
+        max_num: If positive, the largest number of boxes to keep.
+
+    Returns:
+        Float `dets` [K, 6], the kept boxes with their scores, and `keep` [K], their int64 indices,
+        by decreasing score.
 
     >>> boxes = torch.tensor([[0, 0, 4, 1, 0.0], [0, 0, 4, 1, 0.1], [0, 0, 4, 1, 1.5]])
     >>> nms_rotated(boxes, torch.tensor([0.9, 0.8, 0.7]), 0.5)[1]
@@ -247,7 +314,22 @@ def soft_nms_rotated(
     clockwise: bool = True,
     max_num: int = -1,
 ) -> _Detections:
-    """`soft_nms` for rotated boxes (cx, cy, w, h, angle); returns `dets` [K, 6] and `keep` [K].
+    """`soft_nms` for rotated boxes.
+
+    Args:
+        dets: Float [N, 5] as (cx, cy, w, h, angle), with the angle in radians.
+        scores: Float [N].
+        iou_threshold: The IoU from which the "naive" and "linear" methods lower a score.
+        sigma: The width of the "gaussian" method, positive.
+        min_score: A box is dropped once its lowered score is below this.
+        method: "naive" (or "hard"), "linear" or "gaussian", as in `soft_nms`.
+        labels: Integer or float [N]. Boxes with different labels never suppress each other.
+        clockwise: If True, a positive angle turns +x towards +y; False negates the angles.
+        max_num: If positive, the largest number of boxes to keep.
+
+    Returns:
+        Float `dets` [K, 6], the kept boxes with their lowered scores, and `keep` [K], their int64
+        indices, by decreasing score.
 
     >>> boxes = torch.tensor([[0, 0, 4, 4, 0.5], [0, 0, 4, 3, 0.5]])
     >>> soft_nms_rotated(boxes, torch.tensor([0.9, 0.8]))[0][:, 5]
@@ -266,7 +348,18 @@ def nms_quadri(
     labels: Tensor | None = None,
     max_num: int = -1,
 ) -> _Detections:
-    """`nms` for quadrilaterals (x1, y1, ..., x4, y4); returns `dets` [K, 9] and `keep` [K].
+    """`nms` for quadrilaterals.
+
+    Args:
+        dets: Float [N, 8] as (x1, y1, ..., x4, y4), with the corners in any order.
+        scores: Float [N].
+        iou_threshold: A box is dropped if its IoU with a kept box is greater than this.
+        labels: Integer or float [N]. Boxes with different labels never suppress each other.
+        max_num: If positive, the largest number of boxes to keep.
+
+    Returns:
+        Float `dets` [K, 9], the kept shapes with their scores, and `keep` [K], their int64 indices,
+        by decreasing score.
 
     >>> shapes = torch.tensor([[0.0, 0, 2, 0, 2, 2, 0, 2], [1, 0, 2, 1, 1, 2, 0, 1]])
     >>> nms_quadri(shapes, torch.tensor([0.8, 0.9]), 0.4)[1]
@@ -292,7 +385,19 @@ def nms3d(
     max_num: int = -1,
     z_origin: str = "center",
 ) -> Tensor:
-    """`keep` [K] of `nms_rotated` on the footprints of 3D boxes [N, 7]; heights play no part.
+    """`nms_rotated` on the bird's-eye-view footprints of 3D boxes.
+
+    Args:
+        boxes: Float [N, 7] as (x, y, z, dx, dy, dz, yaw).
+        scores: Float [N].
+        iou_threshold: A box is dropped if the IoU of its footprint with that of a kept box is
+            greater than this.
+        labels: Integer or float [N]. Boxes with different labels never suppress each other.
+        max_num: If positive, the largest number of boxes to keep.
+        z_origin: "center" or "bottom". It has no effect, since z and dz are not used.
+
+    Returns:
+        The int64 indices [K] of the kept boxes, by decreasing score.
 
     >>> boxes = torch.tensor([[0.0, 0, 0, 4, 1, 1, 0], [0, 0, 9, 4, 1, 1, 0]])
     >>> nms3d(boxes, torch.tensor([0.8, 0.9]), 0.5)
@@ -312,7 +417,19 @@ def nms3d_normal(
     max_num: int = -1,
     z_origin: str = "center",
 ) -> Tensor:
-    """As `nms3d`, with every yaw taken as 0.
+    """`nms3d` with every yaw taken as 0.
+
+    Args:
+        boxes: Float [N, 7] as (x, y, z, dx, dy, dz, yaw).
+        scores: Float [N].
+        iou_threshold: A box is dropped if the IoU of its footprint with that of a kept box is
+            greater than this.
+        labels: Integer or float [N]. Boxes with different labels never suppress each other.
+        max_num: If positive, the largest number of boxes to keep.
+        z_origin: "center" or "bottom". It has no effect, since z and dz are not used.
+
+    Returns:
+        The int64 indices [K] of the kept boxes, by decreasing score.
 
     >>> boxes = torch.tensor([[0.0, 0, 0, 4, 1, 1, 0], [0, 0, 0, 4, 1, 1, 1.5]])
     >>> nms3d_normal(boxes, torch.tensor([0.8, 0.9]), 0.5)
@@ -357,11 +474,21 @@ def batched_nms(
     nms_cfg: Mapping[str, Any] | None,
     class_agnostic: bool = False,
 ) -> _Detections:
-    """Suppress within each value of `idxs` [N], and merge the survivors by falling score.
+    """Run one kind of NMS within each class, and merge the results by decreasing score.
 
-    `nms_cfg` holds `type` ("nms", "soft_nms", "nms_rotated", "soft_nms_rotated", "nms_quadri" or a
-    function) and that op's keywords. It may override `class_agnostic`, under which all boxes
-    interact. `split_thr` is accepted and has no effect. `nms_cfg=None` only sorts.
+    Args:
+        boxes: Float [N, D], where D is 4, 5 or 8 as the chosen op needs.
+        scores: Float [N].
+        idxs: Integer or float [N], the class or other group of each box.
+        nms_cfg: The op's keywords, and its `type`: "nms" (the default), "soft_nms", "nms_rotated",
+            "soft_nms_rotated", "nms_quadri" or a function. It may override `class_agnostic`.
+            `iou_thr` stands for `iou_threshold`, and `split_thr` is accepted and has no effect.
+            None only sorts the boxes.
+        class_agnostic: If True, `idxs` is ignored and any box can suppress any other.
+
+    Returns:
+        Float `dets` [K, D + 1], the kept boxes with their scores, and `keep` [K], their int64
+        indices.
 
     >>> boxes, scores = torch.ones(3, 4).cumsum(1), torch.tensor([0.7, 0.8, 0.9])
     >>> batched_nms(boxes, scores, torch.tensor([0, 1, 1]), {"iou_threshold": 0.5})[1]

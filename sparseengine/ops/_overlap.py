@@ -57,11 +57,18 @@ def _check_pair(op: str, bboxes1: Tensor, bboxes2: Tensor, columns: int, aligned
 def bbox_overlaps(
     bboxes1: Tensor, bboxes2: Tensor, mode: str = "iou", aligned: bool = False, offset: int = 0
 ) -> Tensor:
-    """The overlap of upright boxes (x1, y1, x2, y2): [M, 4] and [N, 4] give [M, N]. Differentiable.
+    """Compute the overlap of axis-aligned boxes. Differentiable in both sets of boxes.
 
-    With intersection I, union U and the area E of the box around both, `mode` is "iou" (I / U),
-    "iof" (I over the first box's area) or "giou" (I / U - (E - U) / E). If `aligned`, rows are
-    compared one to one and the result is [N]. A side measures x2 - x1 + `offset`.
+    Args:
+        bboxes1: Float [M, 4] as (x1, y1, x2, y2).
+        bboxes2: Float [N, 4], in the same format.
+        mode: With intersection I, union U and the area E of the box around both: "iou" (I / U),
+            "iof" (I over the first box's area) or "giou" (I / U - (E - U) / E).
+        aligned: If True, compare row i only with row i. M must then equal N.
+        offset: 0 or 1. The width of a box is x2 - x1 + `offset`, and likewise its height.
+
+    Returns:
+        [M, N], or [N] if `aligned`, in the promoted dtype of the boxes.
 
     >>> import torch
     >>> bbox_overlaps(torch.tensor([[0.0, 0, 2, 2]]), torch.tensor([[1.0, 0, 4, 2]]))
@@ -81,9 +88,17 @@ def box_iou_rotated(
     aligned: bool = False,
     clockwise: bool = True,
 ) -> Tensor:
-    """As `bbox_overlaps` ("iou" or "iof"), for boxes (cx, cy, w, h, angle). No gradient.
+    """Compute the overlap of rotated boxes. No gradient.
 
-    A positive angle, in radians, turns +x towards +y; `clockwise=False` negates it.
+    Args:
+        bboxes1: Float [M, 5] as (cx, cy, w, h, angle), with the angle in radians.
+        bboxes2: Float [N, 5], in the same format.
+        mode: "iou", or "iof" for the intersection over the area of the first shape.
+        aligned: If True, compare row i only with row i. M must then equal N.
+        clockwise: If True, a positive angle turns +x towards +y; False negates the angles.
+
+    Returns:
+        [M, N], or [N] if `aligned`, in the promoted dtype of the boxes.
 
     >>> import torch
     >>> box_iou_rotated(torch.tensor([[0, 0, 4, 2, 0.0]]), torch.tensor([[0, 0, 4, 2, 1.5708]]))
@@ -98,9 +113,17 @@ def box_iou_rotated(
 def box_iou_quadri(
     bboxes1: Tensor, bboxes2: Tensor, mode: str = "iou", aligned: bool = False
 ) -> Tensor:
-    """As `bbox_overlaps` ("iou" or "iof"), for quadrilaterals (x1, y1, ..., x4, y4). No gradient.
+    """Compute the overlap of quadrilaterals. No gradient.
 
-    Corners may come in any order. A quadrilateral that is not convex stands for its convex hull.
+    Args:
+        bboxes1: Float [M, 8] as (x1, y1, ..., x4, y4), with the corners in any order. A
+            quadrilateral that is not convex is replaced by its convex hull.
+        bboxes2: Float [N, 8], in the same format.
+        mode: "iou", or "iof" for the intersection over the area of the first shape.
+        aligned: If True, compare row i only with row i. M must then equal N.
+
+    Returns:
+        [M, N], or [N] if `aligned`, in the promoted dtype of the boxes.
 
     >>> import torch
     >>> square = torch.tensor([[0.0, 0, 2, 0, 2, 2, 0, 2]])
@@ -113,9 +136,17 @@ def box_iou_quadri(
 
 @float_function
 def boxes_iou3d(boxes_a: Tensor, boxes_b: Tensor, z_origin: str = "center") -> Tensor:
-    """The IoU of boxes (x, y, z, dx, dy, dz, yaw): [M, 7] and [N, 7] give [M, N]. No gradient.
+    """Compute the IoU of every pair of 3D boxes. No gradient.
 
     With the shared volume V, this is V / max(Va + Vb - V, 1e-6).
+
+    Args:
+        boxes_a: Float [M, 7] as (x, y, z, dx, dy, dz, yaw), with the yaw in radians.
+        boxes_b: Float [N, 7], in the same format.
+        z_origin: Whether a box's z is its "center" or its "bottom".
+
+    Returns:
+        [M, N] in the promoted dtype of the boxes.
 
     >>> import torch
     >>> cube = torch.tensor([[0.0, 0, 0, 1, 1, 1, 0]])
@@ -139,9 +170,15 @@ def _row_against_row(op: str, a: Tensor, b: Tensor, columns: int, bottom: bool) 
 
 @float_function
 def diff_iou_rotated_2d(box1: Tensor, box2: Tensor) -> Tensor:
-    """The differentiable IoU of rotated boxes, row against row: two [B, N, 5] give [B, N].
+    """Compute the IoU of matching rows of rotated boxes. Differentiable in both.
 
-    The axis B is optional.
+    Args:
+        box1: Float [B, N, 5] or [N, 5] as (cx, cy, w, h, angle). A positive angle, in radians,
+            turns +x towards +y.
+        box2: Float, of the same shape and format.
+
+    Returns:
+        [B, N] or [N], in the promoted dtype of the boxes.
 
     >>> import torch
     >>> box = torch.tensor([[[1.0, 0, 2, 2, 0]]], requires_grad=True)
@@ -154,9 +191,15 @@ def diff_iou_rotated_2d(box1: Tensor, box2: Tensor) -> Tensor:
 
 @float_function
 def diff_iou_rotated_3d(box3d1: Tensor, box3d2: Tensor, z_origin: str = "center") -> Tensor:
-    """The differentiable IoU of 3D boxes, row against row: two [B, N, 7] give [B, N].
+    """Compute the IoU of matching rows of 3D boxes. Differentiable in both.
 
-    The axis B is optional.
+    Args:
+        box3d1: Float [B, N, 7] or [N, 7] as (x, y, z, dx, dy, dz, yaw), with the yaw in radians.
+        box3d2: Float, of the same shape and format.
+        z_origin: Whether a box's z is its "center" or its "bottom".
+
+    Returns:
+        [B, N] or [N], in the promoted dtype of the boxes.
 
     >>> import torch
     >>> cube = torch.tensor([[[0.0, 0, 0, 1, 1, 1, 0]]])

@@ -31,9 +31,18 @@ def _assign(op: str, points: Tensor, boxes: Tensor, z_origin: str, as_mask: bool
 
 @float_function
 def points_in_boxes_all(points: Tensor, boxes: Tensor, z_origin: str = "bottom") -> Tensor:
-    """An int32 mask [B, P, T] of which `points` [B, P, 3 or more] lie in which `boxes` [B, T, 7].
+    """Test every point against every 3D box.
 
-    The top and bottom faces are inside, the side faces outside. NaN is inside nothing.
+    The top and bottom faces count as inside, and the side faces as outside. A point with a NaN is
+    in no box. `points_in_boxes_cpu` is another name for this function.
+
+    Args:
+        points: Float [B, P, 3 or more], starting with x, y and z.
+        boxes: Float [B, T, 7] as (x, y, z, dx, dy, dz, yaw).
+        z_origin: Whether a box's z is its "center" or its "bottom".
+
+    Returns:
+        int32 [B, P, T]: 1 where the point lies in the box, and 0 elsewhere.
 
     >>> boxes = torch.tensor([[[0.0, 0, 0, 2, 2, 1, 0], [0, 0, 0, 2, 2, 3, 0]]])
     >>> points_in_boxes_all(torch.tensor([[[0.0, 0, 2]]]), boxes).tolist()
@@ -47,7 +56,15 @@ points_in_boxes_cpu = points_in_boxes_all
 
 @float_function
 def points_in_boxes_part(points: Tensor, boxes: Tensor, z_origin: str = "bottom") -> Tensor:
-    """As `points_in_boxes_all`, but gives the first box that holds each point, or -1: [B, P].
+    """Find the first 3D box that contains each point, by the test of `points_in_boxes_all`.
+
+    Args:
+        points: Float [B, P, 3 or more], starting with x, y and z.
+        boxes: Float [B, T, 7] as (x, y, z, dx, dy, dz, yaw).
+        z_origin: Whether a box's z is its "center" or its "bottom".
+
+    Returns:
+        int32 [B, P]: the index of the box, or -1 for a point in none.
 
     >>> boxes = torch.tensor([[[0.0, 0, 0, 2, 2, 1, 0], [0, 0, 0, 2, 2, 3, 0]]])
     >>> points_in_boxes_part(torch.tensor([[[0.0, 0, 2], [0, 0, 4]]]), boxes).tolist()
@@ -102,11 +119,22 @@ def roiaware_pool3d(
     mode: str = "max",
     z_origin: str = "bottom",
 ) -> Tensor:
-    """Pool `pts_feature` [P, C] at `pts` [P, 3] into a grid in each of `rois` [K, 7].
+    """Pool point features into a grid of cells inside each 3D RoI.
 
-    The result is [K, ox, oy, oz, C], along the roi's own axes. A cell takes the "max" or "avg" of
-    its first `max_pts_per_voxel - 1` points, and is 0 if it has none. Only `pts_feature` gets a
-    gradient.
+    Only `pts_feature` gets a gradient.
+
+    Args:
+        rois: Float [K, 7] as (x, y, z, dx, dy, dz, yaw).
+        pts: Float [P, 3 or more], starting with x, y and z.
+        pts_feature: Float [P, C].
+        out_size: The grid (ox, oy, oz), or one size for all three axes. At most 256.
+        max_pts_per_voxel: A cell pools only its first `max_pts_per_voxel - 1` points.
+        mode: "max" or "avg".
+        z_origin: Whether a box's z is its "center" or its "bottom".
+
+    Returns:
+        [K, ox, oy, oz, C] in the dtype of `pts_feature`, along each RoI's own axes. A cell without
+        points is 0.
 
     >>> roi, pts = torch.tensor([[0.0, 0, 0, 4, 2, 2, 0]]), torch.tensor([[1.0, 0, 1], [1.5, 0, 1]])
     >>> roiaware_pool3d(roi, pts, torch.tensor([[3.0], [5.0]]), (2, 1, 1)).flatten()
@@ -130,7 +158,13 @@ def roiaware_pool3d(
 
 
 class RoIAwarePool3d(OpModule):
-    """`roiaware_pool3d` as a module.
+    """`roiaware_pool3d` as a module, called as `module(rois, pts, pts_feature)`.
+
+    Args:
+        out_size: The grid (ox, oy, oz), or one size for all three axes. At most 256.
+        max_pts_per_voxel: A cell pools only its first `max_pts_per_voxel - 1` points.
+        mode: "max" or "avg".
+        z_origin: Whether a box's z is its "center" or its "bottom".
 
     >>> RoIAwarePool3d(4)(torch.ones(2, 7), torch.ones(9, 3), torch.ones(9, 16)).shape
     torch.Size([2, 4, 4, 4, 16])
@@ -152,4 +186,15 @@ class RoIAwarePool3d(OpModule):
         self.z_origin = z_origin
 
     def forward(self, rois: Tensor, pts: Tensor, pts_feature: Tensor) -> Tensor:
+        """Pool the features of the points inside each RoI.
+
+        Args:
+            rois: Float [K, 7] as (x, y, z, dx, dy, dz, yaw).
+            pts: Float [P, 3 or more], starting with x, y and z.
+            pts_feature: Float [P, C].
+
+        Returns:
+            [K, ox, oy, oz, C] in the dtype of `pts_feature`, along each RoI's own axes. A cell
+            without points is 0.
+        """
         return roiaware_pool3d(rois, pts, pts_feature, *self._values())

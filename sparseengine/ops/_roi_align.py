@@ -117,12 +117,23 @@ def roi_align(
     pool_mode: str = "avg",
     aligned: bool = True,
 ) -> Tensor:
-    """Pool rois (batch, x1, y1, x2, y2) [K, 5] of `input` [N, C, H, W] to [K, C, ph, pw].
+    """Pool each RoI of a feature map into ph x pw bins, from a grid of bilinear samples in each.
 
-    Each of the ph x pw bins takes the mean ("avg") or the largest ("max") of a grid of bilinear
-    samples: `sampling_ratio` a side, or about one per pixel if that is not positive. Coordinates
-    are multiplied by `spatial_scale`. If `aligned`, pixel centres lie at 0.5, 1.5, ...; if not,
-    they lie at 0, 1, ... and rois are at least one pixel wide. Only `input` gets a gradient.
+    Only `input` gets a gradient.
+
+    Args:
+        input: Float [N, C, H, W].
+        rois: Float [K, 5] as (batch index, x1, y1, x2, y2).
+        output_size: The bins (ph, pw), or one size for both.
+        spatial_scale: The factor from the RoIs' coordinates to pixels of the input.
+        sampling_ratio: The samples along each side of a bin, at most 256. If not positive, there is
+            about one per pixel.
+        pool_mode: "avg" or "max", over the samples of a bin.
+        aligned: If True, pixel centres lie at 0.5, 1.5 and so on. If False, they lie at 0, 1 and so
+            on, and RoIs are at least one pixel wide and high.
+
+    Returns:
+        [K, C, ph, pw] in the dtype of `input`.
 
     >>> image = torch.arange(16.0).view(1, 1, 4, 4)
     >>> roi_align(image, torch.tensor([[0.0, 0, 0, 4, 4]]), 2).flatten()
@@ -143,9 +154,22 @@ def roi_align_rotated(
     aligned: bool = True,
     clockwise: bool = False,
 ) -> Tensor:
-    """As `roi_align` with "avg", for rois (batch, cx, cy, w, h, angle) [K, 6].
+    """`roi_align` for rotated RoIs, with average pooling.
 
-    Output columns run along w. The default `clockwise=False` is the reverse of `box_iou_rotated`'s.
+    Args:
+        input: Float [N, C, H, W].
+        rois: Float [K, 6] as (batch index, cx, cy, w, h, angle), with the angle in radians.
+        output_size: The bins (ph, pw), or one size for both.
+        spatial_scale: The factor from the RoIs' coordinates to pixels of the input.
+        sampling_ratio: The samples along each side of a bin, at most 256. If not positive, there is
+            about one per pixel.
+        aligned: If True, pixel centres lie at 0.5, 1.5 and so on. If False, they lie at 0, 1 and so
+            on, and RoIs are at least one pixel wide and high.
+        clockwise: If True, a positive angle turns +x towards +y. The default, False, negates the
+            angles, and is the opposite of `box_iou_rotated`'s default.
+
+    Returns:
+        [K, C, ph, pw] in the dtype of `input`. Its columns run along the RoI's w.
 
     >>> image = torch.arange(16.0).view(1, 1, 4, 4)
     >>> roi_align_rotated(image, torch.tensor([[0, 2, 2, 4, 4, torch.pi]]), 2).flatten()
@@ -157,7 +181,17 @@ def roi_align_rotated(
 
 
 class RoIAlign(OpModule):
-    """`roi_align` as a module. `use_torchvision` is accepted and has no effect.
+    """`roi_align` as a module, called as `module(input, rois)`.
+
+    Args:
+        output_size: The bins (ph, pw), or one size for both.
+        spatial_scale: The factor from the RoIs' coordinates to pixels of the input.
+        sampling_ratio: The samples along each side of a bin, at most 256. If not positive, there is
+            about one per pixel.
+        pool_mode: "avg" or "max", over the samples of a bin.
+        aligned: If True, pixel centres lie at 0.5, 1.5 and so on. If False, they lie at 0, 1 and so
+            on, and RoIs are at least one pixel wide and high.
+        use_torchvision: Accepted as in mmcv, and has no effect.
 
     >>> RoIAlign(7)(torch.ones(1, 3, 9, 9), torch.tensor([[0.0, 1, 1, 8, 8]])).shape
     torch.Size([1, 3, 7, 7])
@@ -182,11 +216,30 @@ class RoIAlign(OpModule):
         self.aligned = aligned
 
     def forward(self, input: Tensor, rois: Tensor) -> Tensor:
+        """Pool each RoI of `input`.
+
+        Args:
+            input: Float [N, C, H, W].
+            rois: Float [K, 5] as (batch index, x1, y1, x2, y2).
+
+        Returns:
+            [K, C, ph, pw] in the dtype of `input`.
+        """
         return roi_align(input, rois, *self._values())
 
 
 class RoIAlignRotated(OpModule):
-    """`roi_align_rotated` as a module.
+    """`roi_align_rotated` as a module, called as `module(input, rois)`.
+
+    Args:
+        output_size: The bins (ph, pw), or one size for both.
+        spatial_scale: The factor from the RoIs' coordinates to pixels of the input.
+        sampling_ratio: The samples along each side of a bin, at most 256. If not positive, there is
+            about one per pixel.
+        aligned: If True, pixel centres lie at 0.5, 1.5 and so on. If False, they lie at 0, 1 and so
+            on, and RoIs are at least one pixel wide and high.
+        clockwise: If True, a positive angle turns +x towards +y. The default, False, negates the
+            angles, and is the opposite of `box_iou_rotated`'s default.
 
     >>> RoIAlignRotated(7, 1.0)(torch.ones(1, 3, 9, 9), torch.tensor([[0.0, 4, 4, 5, 3, 1]])).shape
     torch.Size([1, 3, 7, 7])
@@ -210,4 +263,13 @@ class RoIAlignRotated(OpModule):
         self.clockwise = clockwise
 
     def forward(self, input: Tensor, rois: Tensor) -> Tensor:
+        """Pool each rotated RoI of `input`.
+
+        Args:
+            input: Float [N, C, H, W].
+            rois: Float [K, 6] as (batch index, cx, cy, w, h, angle), with the angle in radians.
+
+        Returns:
+            [K, C, ph, pw] in the dtype of `input`.
+        """
         return roi_align_rotated(input, rois, *self._values())

@@ -115,12 +115,25 @@ def sample_depthwise(
     dilation: _Pair = (1, 1),
     rotation_groups: int = 1,
 ) -> Tensor:
-    """A depthwise convolution of `input` [N, C, H, W] whose taps differ from pixel to pixel.
+    """A depthwise convolution whose kernel is resampled for each output pixel.
 
-    Tap (i, j) is read bilinearly from `weight` [C, 1, Sh, Sw], at (i + (Sh - kh) / 2, j +
-    (Sw - kw) / 2) plus a shift, with zeros beyond the border. `rotation` [N, G * kh * kw * 2, Ho,
-    Wo] holds the shifts in the order (group, i, j, vertical or horizontal); None means no shift.
-    Channel c belongs to group c % G. Every tensor gets a gradient.
+    Tap (i, j) is read bilinearly from `weight`, at (i + (Sh - kh) / 2, j + (Sw - kw) / 2) plus its
+    shift, with zeros beyond the border. Every tensor gets a gradient.
+
+    Args:
+        input: Float [N, C, H, W].
+        rotation: Float [N, G * kh * kw * 2, Ho, Wo], the shifts at which `weight` is sampled, in
+            the order (group, i, j, vertical or horizontal). None means no shift.
+        weight: Float [C, 1, Sh, Sw], the grid from which each channel's kernel is sampled.
+        kernel_size: (kh, kw), or one size for both.
+        stride: An integer or a pair, as in `torch.nn.Conv2d`.
+        padding: An integer or a pair: the zeros added on each side.
+        dilation: An integer or a pair: the spacing of the kernel's taps on the input.
+        rotation_groups: G, the number of channel groups with shifts of their own. Channel c belongs
+            to group c % G.
+
+    Returns:
+        [N, C, Ho, Wo] in the promoted dtype of the tensors. Ho and Wo are as in `torch.nn.Conv2d`.
 
     >>> weight = torch.tensor([[[[1.0, 2, 4]]]])
     >>> shift = torch.tensor([0, 0.5]).view(1, 2, 1, 1)
@@ -143,9 +156,24 @@ def deform_sample_depthwise(
     dilation: _Pair = (1, 1),
     rotation_groups: int = 1,
 ) -> Tensor:
-    """As `sample_depthwise`, with the input also read at shifted positions.
+    """`sample_depthwise` with the input also sampled at shifted positions.
 
-    `offset` [N, kh * kw * 2, Ho, Wo] holds those shifts, in pixels, for all channels.
+    Args:
+        input: Float [N, C, H, W].
+        offset: Float [N, kh * kw * 2, Ho, Wo], the shifts in pixels at which `input` is sampled, in
+            the order (i, j, vertical or horizontal) and for all channels. None means no shift.
+        rotation: Float [N, G * kh * kw * 2, Ho, Wo], the shifts at which `weight` is sampled, in
+            the order (group, i, j, vertical or horizontal). None means no shift.
+        weight: Float [C, 1, Sh, Sw], the grid from which each channel's kernel is sampled.
+        kernel_size: (kh, kw), or one size for both.
+        stride: An integer or a pair, as in `torch.nn.Conv2d`.
+        padding: An integer or a pair: the zeros added on each side.
+        dilation: An integer or a pair: the spacing of the kernel's taps on the input.
+        rotation_groups: G, the number of channel groups with shifts of their own. Channel c belongs
+            to group c % G.
+
+    Returns:
+        [N, C, Ho, Wo] in the promoted dtype of the tensors. Ho and Wo are as in `torch.nn.Conv2d`.
 
     >>> image, shift = torch.tensor([[[[2.0, 4]]]]), torch.tensor([[[[0, 0]], [[0.5, 0.5]]]])
     >>> deform_sample_depthwise(image, shift, None, torch.ones(1, 1, 1, 1), 1, padding=0)
@@ -190,18 +218,51 @@ class _KernelScope(OpModule):
 
 
 class SampleDepthwise(_KernelScope):
-    """`sample_depthwise` with a learned kernel of `scope_size`, and optionally a bias.
+    """`sample_depthwise` as a module, called as `module(input, rotation)`.
+
+    Args:
+        scope_size: (Sh, Sw), or one size for both. The learned `weight` is [C, 1, Sh, Sw].
+        in_channels: C, the channels of the input and of the output.
+        kernel_size: (kh, kw), or one size for both.
+        stride: An integer or a pair, as in `torch.nn.Conv2d`.
+        padding: An integer or a pair: the zeros added on each side.
+        dilation: An integer or a pair: the spacing of the kernel's taps on the input.
+        rotation_groups: G, the number of channel groups with shifts of their own. Channel c belongs
+            to group c % G.
+        bias: Whether to add a learned bias [C].
 
     >>> SampleDepthwise(4, in_channels=8)(torch.ones(1, 8, 5, 5), torch.zeros(1, 18, 5, 5)).shape
     torch.Size([1, 8, 5, 5])
     """
 
     def forward(self, input: Tensor, rotation: Tensor | None = None) -> Tensor:
+        """Convolve `input` with the resampled kernels.
+
+        Args:
+            input: Float [N, C, H, W].
+            rotation: Float [N, G * kh * kw * 2, Ho, Wo], the shifts at which `weight` is sampled,
+                in the order (group, i, j, vertical or horizontal). None means no shift.
+
+        Returns:
+            [N, C, Ho, Wo] in the promoted dtype of the tensors. Ho and Wo are as in
+            `torch.nn.Conv2d`.
+        """
         return self._with_bias(sample_depthwise(input, rotation, self.weight, *self._values()))
 
 
 class DeformableSampleDepthwise(_KernelScope):
-    """`deform_sample_depthwise` with a learned kernel of `scope_size`, and optionally a bias.
+    """`deform_sample_depthwise` as a module, called as `module(input, offset, rotation)`.
+
+    Args:
+        scope_size: (Sh, Sw), or one size for both. The learned `weight` is [C, 1, Sh, Sw].
+        in_channels: C, the channels of the input and of the output.
+        kernel_size: (kh, kw), or one size for both.
+        stride: An integer or a pair, as in `torch.nn.Conv2d`.
+        padding: An integer or a pair: the zeros added on each side.
+        dilation: An integer or a pair: the spacing of the kernel's taps on the input.
+        rotation_groups: G, the number of channel groups with shifts of their own. Channel c belongs
+            to group c % G.
+        bias: Whether to add a learned bias [C].
 
     >>> shifts = torch.zeros(1, 18, 5, 5)
     >>> DeformableSampleDepthwise(4, in_channels=8)(torch.ones(1, 8, 5, 5), shifts, shifts).shape
@@ -211,5 +272,19 @@ class DeformableSampleDepthwise(_KernelScope):
     def forward(
         self, input: Tensor, offset: Tensor | None = None, rotation: Tensor | None = None
     ) -> Tensor:
+        """Convolve the resampled `input` with the resampled kernels.
+
+        Args:
+            input: Float [N, C, H, W].
+            offset: Float [N, kh * kw * 2, Ho, Wo], the shifts in pixels at which `input` is
+                sampled, in the order (i, j, vertical or horizontal) and for all channels. None
+                means no shift.
+            rotation: Float [N, G * kh * kw * 2, Ho, Wo], the shifts at which `weight` is sampled,
+                in the order (group, i, j, vertical or horizontal). None means no shift.
+
+        Returns:
+            [N, C, Ho, Wo] in the promoted dtype of the tensors. Ho and Wo are as in
+            `torch.nn.Conv2d`.
+        """
         out = deform_sample_depthwise(input, offset, rotation, self.weight, *self._values())
         return self._with_bias(out)

@@ -44,15 +44,25 @@ def voxelization(
     max_voxels: int = 20000,
     deterministic: bool = True,
 ) -> Tensor | _Voxels:
-    """Sort `points` [P, F], which start with x, y, z, into cells floor((p - min) / `voxel_size`).
+    """Group points into voxels, at floor((point - min) / `voxel_size`). No gradient.
 
-    `coors_range` is (xmin, ymin, zmin, xmax, ymax, zmax), and holds round((max - min) / size) cells
-    along each axis. Cells are int32 and in (z, y, x) order. There is no gradient.
+    Voxels come in the order of their first points, and each keeps its earliest points. If
+    `max_points` or `max_voxels` is -1, the voxelization is dynamic: it only locates each point.
 
-    Returns `voxels` [M, max_points, F] padded with zeros, their cells [M, 3] and their numbers of
-    points [M]. Voxels come in the order of their first points and keep their earliest ones,
-    whatever `deterministic` says. If `max_points` or `max_voxels` is -1, returns only the cell of
-    each point, [P, 3], which is (-1, -1, -1) for a point outside or not finite.
+    Args:
+        points: Float [P, F], starting with x, y and z.
+        voxel_size: The size of a voxel along x, y and z.
+        coors_range: (xmin, ymin, zmin, xmax, ymax, zmax). Each axis has `round((max - min) / size)`
+            voxels.
+        max_points: The largest number of points to keep in a voxel, or -1.
+        max_voxels: The largest number of voxels to keep, or -1.
+        deterministic: Accepted as in mmcv. The result is deterministic either way.
+
+    Returns:
+        The points of each voxel [M, max_points, F], padded with zeros and in the dtype of `points`;
+        the voxels' int32 coordinates [M, 3] in (z, y, x) order; and their int32 point counts [M].
+        If dynamic, only the int32 coordinates of each point's voxel [P, 3], also as (z, y, x). They
+        are (-1, -1, -1) for a point that is out of range or not finite.
 
     >>> points = torch.tensor([[2.5, 0.5, 0.5], [0.5, 0.5, 0.5], [2.6, 0.5, 0.5]])
     >>> voxels, cells, counts = voxelization(points, [1, 1, 1], [0, 0, 0, 4, 4, 4])
@@ -110,10 +120,18 @@ differentiate(
 def dynamic_scatter(
     feats: Tensor, coors: Tensor, reduce_type: str = "max"
 ) -> tuple[Tensor, Tensor]:
-    """Reduce the `feats` [P, C] that share integer `coors` [P, D], by "max", "sum" or "mean".
+    """Reduce the features of the points that share a voxel. Differentiable in `feats`.
 
-    Returns features [M, C] and their coordinates [M, D], sorted. Rows with a negative coordinate
-    are dropped. The gradient of a maximum goes to the earliest point that reaches it.
+    Args:
+        feats: Float [P, C].
+        coors: Integer [P, D], the voxel of each point, which may start with a batch index. D is at
+            most 64. A point with a negative coordinate is dropped.
+        reduce_type: "max", "sum" or "mean". The gradient of a maximum goes to the earliest point
+            that reaches it.
+
+    Returns:
+        Features [M, C] in the dtype of `feats`, and their sorted, distinct coordinates [M, D] in
+        the dtype of `coors`.
 
     >>> dynamic_scatter(torch.tensor([[1.0], [2], [4]]), torch.tensor([[5], [3], [5]]), "mean")[0]
     tensor([[2.0000],
@@ -129,7 +147,17 @@ def dynamic_scatter(
 
 
 class Voxelization(OpModule):
-    """`voxelization` as a module. `max_voxels` may be a pair, for training and for evaluation.
+    """`voxelization` as a module, called on the points of one cloud.
+
+    Args:
+        voxel_size: The size of a voxel along x, y and z.
+        point_cloud_range: (xmin, ymin, zmin, xmax, ymax, zmax). Each axis has
+            `round((max - min) / size)` voxels.
+        max_num_points: The largest number of points to keep in a voxel. -1 makes the voxelization
+            dynamic.
+        max_voxels: The largest number of voxels to keep, or a pair of them for training and eval
+            mode. -1 makes the voxelization dynamic.
+        deterministic: Accepted as in mmcv. The result is deterministic either way.
 
     >>> Voxelization([1, 1, 1], [0, 0, 0, 4, 4, 4], -1)(torch.tensor([[3.5, 1.5, 0.5]]))
     tensor([[0, 1, 3]], dtype=torch.int32)
@@ -160,14 +188,26 @@ class Voxelization(OpModule):
         return (cells.double() + 0.5).floor().long()
 
     def forward(self, input: Tensor) -> Tensor | _Voxels:
+        """Group the points into voxels.
+
+        Args:
+            input: Float [P, F], starting with x, y and z.
+
+        Returns:
+            As `voxelization`: float points [M, max_num_points, F], int32 coordinates [M, 3] in
+            (z, y, x) order and int32 counts [M]. If dynamic, only int32 coordinates [P, 3].
+        """
         size, bounds, max_points, max_voxels = self._values()
         return voxelization(input, size, bounds, max_points, max_voxels[0 if self.training else 1])
 
 
 class DynamicScatter(OpModule):
-    """`dynamic_scatter` as a module: the mean if `average_points`, else the maximum.
+    """`dynamic_scatter` as a module, called as `module(points, coors)`.
 
-    Coordinates may start with a batch column.
+    Args:
+        voxel_size: Stored as in mmcv, and has no effect.
+        point_cloud_range: Stored as in mmcv, and has no effect.
+        average_points: True takes the mean of each voxel's points, and False the maximum.
 
     >>> scatter = DynamicScatter([1, 1, 1], [0, 0, 0, 4, 4, 4], average_points=True)
     >>> scatter(torch.tensor([[1.0], [3.0]]), torch.tensor([[0, 1, 2], [0, 1, 2]]))
@@ -185,4 +225,15 @@ class DynamicScatter(OpModule):
         self.average_points = average_points
 
     def forward(self, points: Tensor, coors: Tensor) -> tuple[Tensor, Tensor]:
+        """Reduce the features of the points that share a voxel.
+
+        Args:
+            points: Float [P, C], the features.
+            coors: Integer [P, D], the voxel of each point, which may start with a batch index. D is
+                at most 64. A point with a negative coordinate is dropped.
+
+        Returns:
+            Features [M, C] in the dtype of `points`, and their sorted, distinct coordinates [M, D]
+            in the dtype of `coors`.
+        """
         return dynamic_scatter(points, coors, "mean" if self.average_points else "max")
