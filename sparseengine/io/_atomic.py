@@ -25,10 +25,17 @@ def refuse_input(path: PathLike, inputs: Iterable[PathLike | None]) -> None:
 
 @contextlib.contextmanager
 def atomic_write(path: PathLike, inputs: Iterable[PathLike] = ()) -> Iterator[BinaryIO]:
-    """Open a binary file that takes the place of `path` when the block ends without an error.
+    """Open a file that replaces `path` only when the `with` block ends without an error.
 
-    An error, a kill or a power cut leaves what was at `path` as it was. Missing folders are made.
-    If `path` is one of `inputs`, FileExistsError is raised before anything is written.
+    An error, a kill or a power cut leaves what was at `path` as it was.
+
+    Args:
+        path: The file to write. Missing folders are made.
+        inputs: Files to protect. If `path` is one of them, under any name or link, FileExistsError
+            is raised before anything is written.
+
+    Yields:
+        A temporary file beside `path`, open for binary reading and writing.
 
     >>> import pathlib, tempfile
     >>> with tempfile.TemporaryDirectory() as folder:

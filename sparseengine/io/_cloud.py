@@ -60,14 +60,23 @@ def as_array(values: Any) -> np.ndarray:
 
 
 class PointCloud:
-    """Points as a file holds them: `xyz`, float64 [N, 3], and `attributes`, arrays [N] or [N, K].
+    """Points with named per-point attributes, as NumPy arrays.
 
-    `cloud["intensity"]` gives an attribute, and `cloud[mask]` a subset of the points. Names are
-    stored as lower-case words joined by underscores, and looked up in any spelling.
+    `cloud["intensity"]` gives an attribute. Indexing with a bool mask [N], a slice or a list of
+    rows gives a cloud with those points.
 
-    A cloud from a file also has `source`, its path; `dropped`, the number of points left out for
-    a NaN or infinite coordinate; and, from LAS or LAZ, `las_header`, the `laspy.LasHeader` that
-    carries scale and CRS on to `write_points`.
+    Args:
+        xyz: Coordinates [N, 3], as an array, a tensor on any device or nested lists. They are
+            stored as float64.
+        attributes: Arrays or tensors [N] or [N, K], by name. They keep their dtype, except that
+            bfloat16 becomes float32. Names are stored as lower-case words joined by underscores,
+            and looked up in any spelling.
+
+    Attributes:
+        source: The path of the file that the points came from, or None.
+        dropped: How many points of that file were left out for a NaN or infinite coordinate.
+        las_header: For a LAS or LAZ source, the `laspy.LasHeader` that carries scale and CRS on to
+            `write_points`. Otherwise None.
 
     >>> cloud = PointCloud([[0, 0, 1], [2, 0, 5]], {"Intensity": [10, 20]})
     >>> cloud[cloud.xyz[:, 2] > 2]["intensity"].tolist()
@@ -97,7 +106,14 @@ class PointCloud:
         return checked
 
     def with_attributes(self, /, **attributes: Any) -> PointCloud:
-        """The same points, with these attributes added or replaced."""
+        """Add or replace attributes, leaving this cloud unchanged.
+
+        Args:
+            **attributes: Arrays or tensors [N] or [N, K], by name.
+
+        Returns:
+            A new cloud that shares the coordinates and the other attributes with this one.
+        """
         result = copy.copy(self)
         result.attributes = self.attributes | self._checked(attributes)
         return result

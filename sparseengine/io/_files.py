@@ -100,12 +100,19 @@ def _checked_path(path: PathLike, columns: Sequence[str] | None, decimal: str | 
 def read_points(
     path: PathLike, *, columns: Sequence[str] | None = None, decimal: str | None = None
 ) -> PointCloud:
-    """Read a point-cloud file with all its attributes. The suffix gives the format.
+    """Read a point-cloud file with all its attributes.
 
-    Points with a NaN or infinite coordinate are left out and counted in `dropped`. A file that is
-    cut off, damaged or ambiguous raises a ValueError that names the cause. `columns` names every
-    column of a text table or bare array, and `decimal` gives a text table's decimal mark; both
-    are needed only where the file does not tell.
+    A file that is cut off, damaged or ambiguous raises a ValueError that names the cause.
+
+    Args:
+        path: The file. Its suffix gives the format.
+        columns: The name of every column of a text table or bare array, among them "x", "y" and
+            "z". Needed only if the file does not tell.
+        decimal: "." or ",", the decimal mark of a text table. Needed only if the file is ambiguous.
+
+    Returns:
+        A cloud with float64 `xyz` [N, 3] and attributes [N] or [N, K] in the file's dtypes. Points
+        with a NaN or infinite coordinate are left out, and counted in `dropped`.
 
     >>> import pathlib, tempfile
     >>> with tempfile.TemporaryDirectory() as folder:
@@ -127,10 +134,21 @@ def read_chunks(
     columns: Sequence[str] | None = None,
     decimal: str | None = None,
 ) -> Iterator[PointCloud]:
-    """Yield the points of `read_points(path)` in order, at most `chunk_size` at a time.
+    """Read a point-cloud file in chunks.
 
-    LAS and LAZ are streamed, so they may be larger than memory; other formats are read whole and
-    then cut. A file without points gives one empty chunk.
+    LAS and LAZ are streamed, so they may be larger than memory. Other formats are read whole and
+    then split.
+
+    Args:
+        path: The file. Its suffix gives the format.
+        chunk_size: The largest number of points in a chunk.
+        columns: The name of every column of a text table or bare array, among them "x", "y" and
+            "z". Needed only if the file does not tell.
+        decimal: "." or ",", the decimal mark of a text table. Needed only if the file is ambiguous.
+
+    Yields:
+        Clouds with float64 `xyz` [n, 3], which together hold the points of `read_points(path)` in
+        order. A file without points gives one empty chunk.
 
     >>> import tempfile
     >>> with tempfile.TemporaryDirectory() as folder:
@@ -177,12 +195,17 @@ def writable_suffix(path: Path) -> str:
 def write_points(
     path: PathLike, points: PointCloud | Iterable[PointCloud], *, encoding: str = "binary"
 ) -> None:
-    """Write a cloud, or its chunks in turn, as .las, .laz, .ply, .pcd or .npz.
+    """Write a point cloud with its attributes.
 
-    The file appears whole or not at all, and never replaces the one that the points came from.
-    Points from LAS or LAZ keep their point format, scale and CRS, and are streamed; new attributes
-    become extra dimensions. `encoding` may also be "ascii" or "binary_big_endian" for PLY, and
-    "ascii" or "binary_compressed" for PCD.
+    The file appears whole or not at all. Points from LAS or LAZ keep their point format, scale and
+    CRS, and new attributes become extra dimensions.
+
+    Args:
+        path: A .las, .laz, .ply, .pcd or .npz file, other than the one that the points came from.
+        points: A cloud, or its chunks in order, all with the same attributes. Chunks are streamed
+            from LAS or LAZ to LAS or LAZ.
+        encoding: "binary". PLY also takes "ascii" and "binary_big_endian", and PCD "ascii" and
+            "binary_compressed".
 
     >>> import tempfile
     >>> with tempfile.TemporaryDirectory() as folder:
@@ -212,9 +235,18 @@ def _is_scan(path: Path, folder: Path) -> bool:
 
 
 def find_files(paths: PathLike | Iterable[PathLike]) -> list[Path]:
-    """The given files, and the scans in and below the given folders in name order, each once.
+    """List the point-cloud files among some files and folders.
 
-    In a folder that has scans in another format, .txt files are taken as notes and left out.
+    Args:
+        paths: A file or a folder, or several. Folders are searched at any depth, leaving out hidden
+            files and those named README, LICENSE or LICENCE. If a folder has scans in another
+            format, its .txt files are taken as notes and left out too.
+
+    Returns:
+        The paths, each once: in the order given, and sorted by name within a folder.
+
+    Raises:
+        FileNotFoundError: If a path does not exist, or a folder holds no scans.
 
     >>> import tempfile
     >>> with tempfile.TemporaryDirectory() as folder:

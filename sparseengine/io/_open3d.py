@@ -51,10 +51,16 @@ def _unit_colors(cloud: PointCloud) -> np.ndarray | None:
 
 
 def to_open3d(cloud: PointCloud, *, tensor: bool = False) -> Any:
-    """A copy of `cloud` as an `open3d.geometry.PointCloud`, with its colours and normals.
+    """Copy a cloud to Open3D, with its colours and normals.
 
-    With `tensor`, it is an `open3d.t.geometry.PointCloud`, which also takes the other numeric
-    attributes. Colours run from 0 to 1.
+    Args:
+        cloud: The points. Colours come from `red`, `green` and `blue` (or `r`, `g` and `b`), and
+            normals from `nx`, `ny` and `nz` (or `normal_x` and so on).
+        tensor: Use Open3D's tensor class, which also takes the other numeric attributes.
+
+    Returns:
+        An `open3d.geometry.PointCloud`, or with `tensor` an `open3d.t.geometry.PointCloud`. Points,
+        normals and colours are float64 [N, 3], and colours run from 0 to 1.
     """
     o3d = _open3d()
     arrays = {"points": cloud.xyz, "colors": _unit_colors(cloud), "normals": None}
@@ -74,10 +80,14 @@ def to_open3d(cloud: PointCloud, *, tensor: bool = False) -> Any:
 
 
 def from_open3d(geometry: Any) -> PointCloud:
-    """A copy of either kind of Open3D point cloud, with all its attributes.
+    """Copy an Open3D point cloud, with all its attributes.
 
-    Colours become `red`, `green` and `blue`, from 0 to 255 if they were floats, and normals
-    become `nx`, `ny` and `nz`.
+    Args:
+        geometry: An `open3d.geometry.PointCloud` or an `open3d.t.geometry.PointCloud`.
+
+    Returns:
+        A cloud with float64 `xyz` [N, 3]. Colours become `red`, `green` and `blue` [N], as uint8
+        from 0 to 255 if they were floats. Normals become `nx`, `ny` and `nz` [N].
     """
     o3d = _open3d()
     if isinstance(geometry, o3d.geometry.PointCloud):
@@ -173,11 +183,19 @@ def show(
     z_origin: str = "center",
     title: str = "sparseengine",
 ) -> None:
-    """Open a window on `points`, a PointCloud or [N, 3 or more], and return when it is closed.
+    """Show points and boxes in an Open3D window, and return when it is closed.
 
-    Points are coloured by the integers `labels` [N], or else by their own colours, or else by
-    height. `boxes` [M, 7] are x, y, z, dx, dy, dz and yaw, with z at the "center" or "bottom"
-    as `z_origin` says; the integers `box_labels` [M] colour them.
+    Args:
+        points: A PointCloud, or an array or tensor [N, 3 or more] that starts with x, y and z.
+        labels: Integer [N], by which to colour the points. Without them, points have their own
+            colours, or else are coloured by height.
+        boxes: Float [M, 7] as (x, y, z, dx, dy, dz, yaw).
+        box_labels: Integer [M], by which to colour the boxes.
+        z_origin: Whether a box's z is its "center" or its "bottom".
+        title: The window's title.
+
+    Raises:
+        RuntimeError: If there is no display.
     """
     geometries = _geometries(points, labels, boxes, box_labels, z_origin)
     viewer = _open_window(title)

@@ -88,20 +88,31 @@ def predict_points(
     progress: bool | Progress = False,
     group: dist.ProcessGroup | None = None,
 ) -> PointCloud:
-    """Return `points` with the attributes that `predict` gives them, computed tile by tile.
+    """Run a model over points in memory, tile by tile.
 
-    `predict` takes the N points of a tile and its halo, in their order and their own coordinates,
-    and returns a dict of tensors or arrays [N, ...]. It runs without gradients. Tiles are squares
-    in x and y on the grid floor(xyz / voxel_size); `tile_size` and `halo` are in voxels, rounded up
-    to multiples of `stride`, the model's coarsest. If the halo covers the model's receptive field,
-    the result is that of one call on the whole scene.
+    Tiles are squares in x and y on the grid floor(xyz / voxel_size). If the halo covers the model's
+    receptive field, the result is that of one call on the whole scene.
 
-    A tile that sees more than `max_points` is split into smaller ones. Where those would be nearly
-    all halo, its points are dealt into several thinner tiles instead, and `predict` sees less.
+    Args:
+        predict: Takes a PointCloud of the n points in a tile and its halo, in the scene's order and
+            coordinates, and returns a dict of tensors or arrays [n, ...]. It runs without
+            gradients.
+        points: The scene, of N points.
+        voxel_size: The model's voxel size, in the units of the points.
+        stride: The model's coarsest stride. `halo` and `tile_size` are rounded up to multiples of
+            it.
+        halo: The voxels of context on each side of a tile. Their results are dropped.
+        tile_size: The side of a tile, in voxels.
+        max_points: A tile with more points, halo included, is split into smaller tiles. Where those
+            would be nearly all halo, its points are divided into evenly thinned subsets instead,
+            which `predict` sees one at a time. None sets no limit.
+        progress: True prints lines on standard error. A function is called with the stage, the
+            points done and their total (None while reading).
+        group: A process group, each of whose ranks must make this call. They share out the tiles of
+            the first rank's points, and all get the result.
 
-    `progress` is True for lines on standard error, or a function of the stage, the points done and
-    their total (None while reading). With a process `group`, each of its ranks must make this
-    call; they share out the tiles of the first rank's points, and all get the result.
+    Returns:
+        `points` with an attribute [N, ...] added or replaced for each entry of `predict`'s dict.
 
     >>> cloud = PointCloud([[0, 0, 1], [500, 0, 9]])
     >>> def predict(tile):
@@ -148,12 +159,26 @@ def predict_files(
     progress: bool | Progress = False,
     group: dist.ProcessGroup | None = None,
 ) -> None:
-    """Write each source to its target with the attributes that `predict` gives, tile by tile.
+    """Run a model over files tile by tile, and write copies with its results as attributes.
 
-    The arguments are those of `predict_points`. Several sources are parts of one scene, and give
-    each other context at their borders. From LAS or LAZ to LAS or LAZ, memory holds one chunk or
-    one tile at a time, whatever the order of the points; the rest waits in a temporary folder
-    beside the first target. In a `group`, only the first rank opens the files.
+    From LAS or LAZ to LAS or LAZ, memory holds one chunk or one tile at a time, whatever the order
+    of the points. The rest is kept in a temporary folder beside the first target.
+
+    Args:
+        predict: Takes a PointCloud of the n points in a tile and its halo, and returns a dict of
+            tensors or arrays [n, ...], as for `predict_points`.
+        sources: A file, or several that are parts of one scene and give each other context at their
+            borders.
+        targets: The file to write for each source. A source is never overwritten.
+        voxel_size: The model's voxel size, in the units of the points.
+        stride: The model's coarsest stride. `halo` and `tile_size` are rounded up to multiples of
+            it.
+        halo: The voxels of context on each side of a tile. Their results are dropped.
+        tile_size: The side of a tile, in voxels.
+        max_points: A tile with more points is split or thinned, as in `predict_points`.
+        progress: True or a function, as in `predict_points`.
+        group: A process group, each of whose ranks must make this call. They share out the tiles,
+            and only the first rank opens the files.
 
     >>> from sparseengine import io
     >>> with tempfile.TemporaryDirectory() as folder:
