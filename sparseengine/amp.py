@@ -43,12 +43,17 @@ def _without_autocast(kinds: list[str], function: Callable[..., _R], args: Any, 
 
 
 def float_function(function: Callable[_P, _R]) -> Callable[_P, _R]:
-    """Run `function`, or a `Function.apply`, in float32 when autocast is on.
+    """Wrap a function so that it runs in float32 when autocast is on.
 
-    Under autocast, half-precision tensors, sparse tensors and fields among the arguments (also
-    inside lists, tuples and dicts) become float32, and autocast is off during the call. Gradients
-    return in each argument's own dtype. Integer and float64 tensors pass unchanged, and so does
-    everything when autocast is off.
+    Args:
+        function: Any function, or the `apply` of a `torch.autograd.Function`.
+
+    Returns:
+        A function with the same signature. Under autocast, it casts the float16 and bfloat16
+        tensors, sparse tensors and fields among its arguments (also inside lists, tuples and dicts)
+        to float32, and turns autocast off during the call. Gradients return in each argument's own
+        dtype. Integer and float64 tensors pass unchanged, and so does everything when autocast is
+        off.
 
     >>> product = float_function(torch.mm)
     >>> with torch.autocast("cpu"):

@@ -81,12 +81,21 @@ def _join_fields(samples: Sequence[TensorField]) -> TensorField:
 
 @untraced
 def collate(samples: Sequence[Any]) -> Any:
-    """A `collate_fn` for samples with fields or sparse tensors, also in tuples, lists and dicts.
+    """Join samples into a batch: the `collate_fn` for a `DataLoader` of sparse data.
 
-    Fields and sparse tensors become the items of one batch. It has one voxel size and origin, so
-    those that differ between samples are dropped, with a warning. Tensors and arrays with at least
-    one axis are taken to be per row, like labels, and are concatenated. The rest is collated as by
-    torch.
+    Args:
+        samples: One or more samples of the same structure. Each is a sparse tensor or a field with
+            features [N_i, C], a tensor or array [N_i, ...], anything else that torch can collate,
+            or a tuple, list or dict of these.
+
+    Returns:
+        One value with the structure of a sample.
+        - Sparse tensors and fields become the items of one batch, with features [sum of N_i, C]. A
+          batch has one voxel size and origin: if the samples differ in either, both are dropped,
+          with a warning.
+        - Tensors and arrays with at least one axis are taken to be per row, like labels, and are
+          concatenated into a tensor [sum of N_i, ...].
+        - The rest goes through torch's `default_collate`.
 
     >>> sample = TensorField(torch.ones(5, 1), torch.rand(5, 3)), torch.zeros(5), 7
     >>> field, labels, classes = collate([sample, sample])

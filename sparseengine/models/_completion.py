@@ -34,15 +34,16 @@ def _within(x: SparseTensor, like: SparseTensor) -> SparseTensor:
 
 
 class CompletionNet(nn.Module):
-    """An encoder and a generative decoder that predict the sites of a whole from those of a part.
+    """An encoder and a generative decoder that predict a whole shape from a part of it.
 
-    `widths` holds the channels at strides 1, 2, 4 and so on. At the coarsest stride the sites grow
-    by `reach` cells in every direction. Then each level scores its sites, drops those that score 0
-    or less, and splits the rest into finer ones. New sites stay inside the input's bounds, if any.
+    Each level of the decoder scores its sites, drops those that score 0 or less, and splits the
+    rest into finer ones. New sites stay inside the input's bounds, if it has any.
 
-    A call returns the completed tensor, with `widths[0]` channels, and every level's scores before
-    pruning, coarsest first. For training, pass the whole shape as `target`, so that its sites are
-    never dropped, and give the scores to `loss`.
+    Args:
+        in_channels: The channels of the input.
+        widths: The channels at strides 1, 2, 4 and so on.
+        reach: By how many cells the sites grow in every direction at the coarsest stride.
+        ndim: The number of spatial axes.
 
     >>> whole = se.SparseTensor.from_dense(torch.ones(1, 1, 8, 8))
     >>> net = CompletionNet(1, widths=(4, 8), reach=2, ndim=2)
@@ -82,6 +83,17 @@ class CompletionNet(nn.Module):
     def forward(
         self, x: SparseTensor, target: SparseTensor | None = None
     ) -> tuple[SparseTensor, list[SparseTensor]]:
+        """Complete the shapes in `x`.
+
+        Args:
+            x: The partial shapes, as a sparse tensor with float features [N, in_channels].
+            target: For training, the whole shapes on the same grid. Sites that it occupies are
+                never dropped. Its features are not used.
+
+        Returns:
+            The completed sparse tensor, with features [M, widths[0]], and a list for `loss` of each
+            level's logits before pruning: sparse tensors [rows, 1], coarsest first.
+        """
         skips = [self.stem(x)]
         if target is not None:
             check_sparse(target, "target=")
@@ -99,8 +111,16 @@ class CompletionNet(nn.Module):
 
     @staticmethod
     def loss(scores: Sequence[SparseTensor], target: SparseTensor) -> torch.Tensor:
-        """The binary cross-entropy of the scores against the target's occupancy, averaged over each
-        level's sites and then over the levels."""
+        """Compute the binary cross-entropy of the scores against the target's occupancy.
+
+        Args:
+            scores: Each level's logits, as the sparse tensors [rows, 1] that a call returns.
+            target: The whole shapes. Only its sites are used.
+
+        Returns:
+            A scalar, averaged over each level's sites and then over the levels. It is float32, or
+            float64 for float64 scores.
+        """
         check_sparse(target, "the completion loss")
         losses = []
         for level in scores:

@@ -30,12 +30,19 @@ def _dense_unit(in_channels: int, out_channels: int) -> nn.Sequential:
 
 
 class BevDetector(nn.Module):
-    """Voxels, a sparse backbone, a bird's-eye view and a dense head that predicts a box per cell.
+    """A 3D detector: voxels, a sparse backbone, a bird's-eye view and a dense head.
 
-    It takes a list of clouds [points, in_channels] that start with x, y and z, and gives maps
-    [batch, classes + 8, X, Y] for `loss` and `decode`. Boxes are (x, y, z, dx, dy, dz, yaw) with z
-    at the centre; yaw is known up to half a turn. Points outside `point_range` (the three lower
-    bounds, then the upper) are ignored. Each of `widths` after the first halves the grid.
+    It predicts a box for each cell of the view. Boxes are (x, y, z, dx, dy, dz, yaw) with z at the
+    centre. Yaw is predicted only up to half a turn.
+
+    Args:
+        in_channels: The columns of each cloud: x, y, z and any further features.
+        classes: The number of object classes.
+        voxel_size: The size of a voxel along x, y and z, or one size for all three.
+        point_range: (xmin, ymin, zmin, xmax, ymax, zmax). Points outside it are ignored.
+        widths: The channels of the backbone's stages. Each after the first halves the grid.
+        head_width: The channels of the dense head.
+        head_depth: The number of 3 x 3 convolutions in the head.
 
     >>> model = BevDetector(point_range=(0, 0, -2, 8, 8, 2))
     >>> maps = model([torch.rand(500, 3) * 8])
@@ -85,6 +92,15 @@ class BevDetector(nn.Module):
         self.head = nn.Sequential(*units, predict)
 
     def forward(self, clouds: Sequence[Tensor]) -> Tensor:
+        """Predict class scores and a box for each cell of the bird's-eye view.
+
+        Args:
+            clouds: B float tensors [points, in_channels] that start with x, y and z.
+
+        Returns:
+            Float maps [B, classes + 8, X, Y] for `loss` and `decode`: the class logits, then the
+            encoded box. X and Y count the cells at the backbone's last stride.
+        """
         bev = self.backbone(self._voxels(clouds)).to_bev()
         return self.head(bev.contiguous(memory_format=torch.channels_last))
 
@@ -92,10 +108,19 @@ class BevDetector(nn.Module):
     def loss(
         self, maps: Tensor, boxes: Sequence[Tensor], labels: Sequence[Tensor] | None = None
     ) -> Tensor:
-        """The training loss for each cloud's true `boxes` [M, 7] and `labels` [M] (by default 0).
+        """Compute the training loss.
 
-        Cells near a box's centre regress it, under an L1 and a 3D IoU loss. Their scores learn how
-        well they do, under a focal loss, so that suppression keeps the best.
+        Cells near a box's centre regress it, under an L1 and a 3D IoU loss. Under a focal loss,
+        their scores learn how well their boxes fit, so that NMS keeps the best.
+
+        Args:
+            maps: Float [B, classes + 8, X, Y], from a call of the model.
+            boxes: For each cloud, its true boxes as float [M, 7], finite and with positive sizes.
+            labels: For each cloud, the boxes' classes as integer [M]. None gives all class 0.
+
+        Returns:
+            A scalar, divided by the number of cells that regress a box. It is float32, or float64
+            for float64 maps.
         """
         logits, codes, centers = self._cells(maps)
         if labels is None:
@@ -123,7 +148,19 @@ class BevDetector(nn.Module):
     def decode(
         self, maps: Tensor, score_threshold: float = 0.1, iou_threshold: float = 0.1
     ) -> list[tuple[Tensor, Tensor, Tensor]]:
-        """Each cloud's boxes [K, 7], scores [K] and labels [K], best first, after rotated NMS."""
+        """Turn the maps into boxes, with rotated NMS within each class. No gradient.
+
+        Args:
+            maps: Float [B, classes + 8, X, Y], from a call of the model.
+            score_threshold: Only boxes that score above this are kept. At most the 4,096 best of a
+                cloud enter NMS.
+            iou_threshold: A box is dropped if its bird's-eye-view IoU with a kept box is greater
+                than this.
+
+        Returns:
+            For each cloud, float boxes [K, 7], float scores [K] from 0 to 1 and int64 labels [K],
+            best first.
+        """
         logits, codes, centers = self._cells(maps)
         found = []
         for item_logits, item_codes in zip(logits.flatten(1), codes, strict=True):

@@ -25,11 +25,18 @@ _SIZES: dict[int | str, tuple[type[BasicBlock | Bottleneck], Sequence[int], Sequ
 
 
 class ResNet(nn.Module):
-    """A residual network that gives [batch_size, num_classes] scores, one row per batch item.
+    """A residual network that classifies each batch item.
 
-    `size` is "small", 14, 18, 34, 50 or 101; the last two use bottleneck blocks. `widths` holds the
-    channels of the stem and of each stage, and `blocks` each stage's depth. Every stage halves the
-    resolution, and the mean over each item's last sites goes through a linear layer.
+    Every stage halves the resolution. Global average pooling and a linear layer follow the last.
+
+    Args:
+        in_channels: The channels of the input.
+        num_classes: The scores per batch item.
+        size: "small", 14, 18, 34, 50 or 101, which sets the defaults of `widths` and `blocks`. The
+            last two use bottleneck blocks.
+        widths: For L stages, L + 1 channel counts: the stem, then each stage.
+        blocks: The number of residual blocks in each of the L stages.
+        ndim: The number of spatial axes.
 
     >>> x = se.SparseTensor(torch.ones(2, 3), torch.tensor([[0, 0, 0, 0], [1, 40, 2, 1]]))
     >>> ResNet(3, 10, "small")(x).shape
@@ -68,4 +75,12 @@ class ResNet(nn.Module):
         self.head = nn.Linear(widths[-1], integer(num_classes, "num_classes"))
 
     def forward(self, x: SparseTensor) -> torch.Tensor:
+        """Score each batch item of `x`.
+
+        Args:
+            x: A sparse tensor with float features [N, in_channels].
+
+        Returns:
+            A plain tensor of float logits [batch_size, num_classes].
+        """
         return self.head(global_avg_pool(self.stages(self.stem(x))))

@@ -32,11 +32,20 @@ def _stage(in_channels: int, out_channels: int, blocks: int, ndim: int) -> nn.Se
 
 
 class MinkUNet(nn.Module):
-    """A U-Net of residual blocks that gives `out_channels` scores on each input site.
+    """A U-Net of residual blocks, which gives scores on each site of its input.
 
-    `size` is "small", 14, 18 or 34; 34 has the layers of MinkUNet34C. For L levels, `widths` holds
-    the stem's channels and those of L stages down and L stages up, and `blocks` the depth of those
-    2 L stages. `coarsest_stride` is 2^L.
+    Args:
+        in_channels: The channels of the input.
+        out_channels: The scores per site, usually the number of classes.
+        size: "small", 14, 18 or 34, which sets the defaults of the next three arguments. 34 has the
+            layers of MinkUNet34C.
+        widths: For L levels, 2 L + 1 channel counts: the stem, L stages down and L stages up.
+        blocks: The number of residual blocks in each of those 2 L stages.
+        stem_size: The kernel size of the first convolution.
+        ndim: The number of spatial axes.
+
+    Attributes:
+        coarsest_stride: 2^L.
 
     >>> x = se.SparseTensor(torch.ones(2, 3), torch.tensor([[0, 0, 0, 0], [0, 40, 2, 1]]))
     >>> MinkUNet(3, 20, "small")(x).features.shape
@@ -93,6 +102,14 @@ class MinkUNet(nn.Module):
         self.head = Conv(width, out_channels, 1, ndim=ndim)
 
     def forward(self, x: SparseTensor) -> SparseTensor:
+        """Score each site of `x`.
+
+        Args:
+            x: A sparse tensor with float features [N, in_channels].
+
+        Returns:
+            A sparse tensor with logits [N, out_channels], on the same sites in the same order.
+        """
         x, skips = self.stem(x), []
         for down, encoder in zip(self.downs, self.encoders, strict=True):
             skips.append(x)

@@ -80,10 +80,13 @@ def digest(model: Segmenter) -> str:
 
 
 def load_model(path: PathLike | None = None) -> Segmenter:
-    """Read a model or a training checkpoint of any release, on the CPU and in eval mode.
+    """Read a model or a training checkpoint of any release.
 
     Args:
         path: The file. None gives the aerial model that comes with the package.
+
+    Returns:
+        The model, on the CPU and in eval mode.
 
     >>> list(load_model().classes)
     ['other', 'ground', 'vegetation', 'building']
@@ -93,9 +96,11 @@ def load_model(path: PathLike | None = None) -> Segmenter:
 
 
 def save_model(path: PathLike, model: Segmenter, *, half: bool = False) -> None:
-    """Write a model without the state of its training, for `load_model` and `--model`.
+    """Write a model without its training state, for `load_model` and `--model`.
 
     Args:
+        path: The file, which appears whole or not at all.
+        model: From `load_model` or `train`, on any device.
         half: Store the weights in float16, which halves the file and changes very few labels.
     """
     check_model(model)

@@ -39,16 +39,18 @@ def classify(
     Input far from what the model was trained on gets a warning.
 
     Args:
-        points: The scan.
+        points: The scan, of N points.
         model: From `load_model` or `train`, on any device. None is the shipped aerial model.
-        progress: As in `tiling.predict_points`.
+        progress: True prints lines on standard error. A function is called as in
+            `tiling.predict_points`.
         **options: Those of `sparseengine classify`, with underscores: `dimension`, `keep`,
             `only_unclassified`, `include_noise`, `confidence`, `height_above_ground`, `units`,
             `z_units`, `turns`, `tile_size`, `halo`, `max_points` and `amp`; for files, also
             `columns` and `decimal`.
 
     Returns:
-        The same points, with the labels and any other outputs among their attributes.
+        The same points, with the codes [N] in the attribute `model.label`, or in `dimension` if
+        given. If asked for, `confidence` and `height_above_ground` are added as float32 [N].
 
     >>> scan = se.segmentation.make_scene(0, side=30)
     >>> labelled = classify(scan, confidence=True)
@@ -99,14 +101,20 @@ def classify_file(
     progress: bool | Progress = False,
     **options: Any,
 ) -> None:
-    """Write `source` to `target` with the labels that `classify` gives it.
+    """Write a copy of a file with the labels that `classify` gives it.
 
-    From LAS or LAZ to LAS or LAZ, the file may be larger than memory: its tiles wait in a scratch
-    folder beside `target`. Rows without coordinates are dropped, with a warning.
+    From LAS or LAZ to LAS or LAZ, the file may be larger than memory: its tiles are kept in a
+    scratch folder beside `target`. Points with a NaN or infinite coordinate are dropped, with a
+    warning.
 
     Args:
+        source: The scan, in any format that `io.read_points` reads.
+        target: The .las, .laz, .ply, .pcd or .npz file to write. It may not be one of the inputs.
+        model: From `load_model` or `train`, on any device. None is the shipped aerial model.
         neighbours: Files or folders with adjoining scans, which give context at the edges.
-        model, progress, **options: As in `classify`.
+        progress: True prints lines on standard error. A function is called as in
+            `tiling.predict_points`.
+        **options: As in `classify`.
     """
     target, neighbours = Path(target), find_files(neighbours)
     neighbours = [path for path in neighbours if path.resolve() != Path(source).resolve()]

@@ -17,10 +17,14 @@ HEAD_WIDTH = 32
 
 
 class Segmenter(nn.Module):
-    """A segmentation model, as `load_model` and `train` return it.
+    """A segmentation model. Get one from `load_model` or `train`, and run it with `classify`.
 
-    `classes` has the label codes of each class, in the order of the logits, and `label` is the
-    attribute that they go to.
+    Args:
+        task: The classes, inputs, voxel sizes and widths, which those two functions supply.
+
+    Attributes:
+        classes: The label codes of each class by name, in the order of the logits.
+        label: The point attribute that the codes are written to.
     """
 
     tile_size = 256  # voxels
@@ -63,7 +67,15 @@ class Segmenter(nn.Module):
         return TensorField(*(part.to(self.point_input.weight.device) for part in parts))
 
     def forward(self, field: TensorField) -> torch.Tensor:
-        """Logits [points, classes], from the features of points given in voxels."""
+        """Compute class scores from prepared point features.
+
+        Args:
+            field: Points [N, 3] in units of one voxel, with the float32 features [N, F] that
+                `classify` and `train` compute for this model.
+
+        Returns:
+            Float logits [N, len(classes)].
+        """
         context = self.unet(field.voxelize(1.0)).at(field).features
         return self.head(self.point_input(field.features).add_(context).relu_())
 

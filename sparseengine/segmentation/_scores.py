@@ -24,9 +24,13 @@ from ._task import check_classes, class_indices, numbers
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Scores:
-    """`confusion` counts the points of each true class (row) and predicted class (column).
+    """A confusion matrix with its `iou`, `mean_iou` and `accuracy`. Printing it gives a table.
 
-    Printing it gives a table.
+    Args:
+        classes: The names of the K classes.
+        confusion: Integer [K, K], the number of points of each true class (row) and predicted class
+            (column).
+        unscored: The names of classes for which the ground truth has no codes. They get no IoU.
 
     >>> scores = Scores(["a", "b", "c"], np.array([[1, 1, 0], [0, 1, 0], [0, 0, 0]]))
     >>> scores.iou, scores.mean_iou
@@ -145,10 +149,18 @@ def evaluate(
     """Score a model on labelled scans. Noise, withheld points and unlisted codes do not count.
 
     Args:
-        scans: Files, folders or clouds.
-        label: The attribute with the true codes, if not the model's.
-        classes: The true codes of the model's classes, if not the model's own.
-        model, progress, **options: As in `classify`, less the options for its outputs.
+        scans: A file, a folder or a PointCloud, or several.
+        model: From `load_model` or `train`, on any device. None is the shipped aerial model.
+        label: The attribute with the true codes. None uses `model.label`.
+        classes: The true codes of each of the model's classes, by name. None uses `model.classes`.
+        progress: True prints lines on standard error. A function is called as in
+            `tiling.predict_points`.
+        **options: As in `classify`, except `dimension`, `keep`, `only_unclassified`, `confidence`
+            and `height_above_ground`, which concern its output.
+
+    Returns:
+        The `Scores` over all scans, with an int64 confusion matrix [K, K] for the model's K
+        classes.
 
     >>> evaluate(se.segmentation.make_scene(0, side=30)).iou["ground"] > 0.9
     True

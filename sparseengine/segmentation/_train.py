@@ -103,14 +103,17 @@ def train(
     """Train a model on labelled scans, which may be larger than memory.
 
     Args:
-        scans: Files, folders or clouds. A copy waits in a scratch folder beside `checkpoint`.
-        checkpoint: The file that the model and the state of its training go to. An earlier one is
-            kept under a numbered name, unless `resume=True` goes on from it.
-        model: One to start from, which is left unchanged. It sets the network and its inputs.
-        group: Processes that train together. Each makes this call, and needs the scans.
+        scans: A file, a folder or a PointCloud, or several. They are copied to a scratch folder
+            beside `checkpoint`.
+        checkpoint: The file for the model and its training state. An earlier one is kept under a
+            numbered name, unless `resume=True` continues from it.
+        model: A model to start from, which is left unchanged. It sets the network and its inputs.
+            None starts from random weights.
+        device: The device to train on.
+        group: A process group that trains together. Each rank makes this call, and needs the scans.
         progress: Report on standard output, with a progress bar on standard error.
-        **options: Those of `sparseengine train`, with underscores: `label`, `classes` (a dict of
-            lists of codes), `attributes`, `voxel_size`, `widths`, `steps`, `crop_size`,
+        **options: Those of `sparseengine train`, with underscores: `label`, `classes`
+            (a dict of lists of codes), `attributes`, `voxel_size`, `widths`, `steps`, `crop_size`,
             `batch_size`, `learning_rate`, `seed`, `terrain`, `variety`, `balance`, `made_up`,
             `amp`, `save_every`, `resume`, `units`, `z_units`, `columns` and `decimal`.
 

@@ -162,11 +162,16 @@ def random_scene(seed: int) -> PointCloud:
 
 
 def make_scene(seed: int, side: float = 60.0) -> PointCloud:
-    """A made-up aerial scan of houses, trees and cars on gentle hills, with true ASPRS codes.
+    """Generate a synthetic aerial scan of houses, trees and cars on gentle hills.
 
     Args:
-        seed: Which scene.
-        side: Of the square, in metres. It has about 13 points per square metre.
+        seed: Chooses the scene. The same seed gives the same scan.
+        side: The side of the square that it covers, from 1 to 1000 metres.
+
+    Returns:
+        A cloud of about 13 points per square metre, with float64 `xyz` [N, 3] in metres. Its
+        attributes [N] are `intensity`, `return_number`, `number_of_returns` and `classification`,
+        which holds the true ASPRS codes.
 
     >>> sorted(set(make_scene(0)["classification"].tolist()))
     [1, 2, 5, 6]
