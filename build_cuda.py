@@ -130,7 +130,7 @@ def build(target: Path, temp: Path, include_dirs: list[str], jobs: int, force: b
     headers = [path for path in files if path.suffix in (".h", ".cuh")]
     sources = [path for path in files if path.suffix in (".cpp", ".cu")]
     # pybind11 costs nvcc more than any kernel does, so all that includes it is one unit.
-    bindings = [path for path in sources if "bindings" in (path.parent.name, path.stem)]
+    bindings = [path for path in sources if path.parent.name == "bindings"]
     lines = "".join(f'#include "{path.relative_to("csrc")}"\n' for path in bindings)
     units = {write_if_changed(folder / "all_bindings.cu", lines): bindings}
     units.update({path: [] for path in sources if path not in bindings})

@@ -21,6 +21,22 @@ inline py::object kept(const std::shared_ptr<void>& owner) {
   return py::reinterpret_borrow<py::object>(static_cast<PyObject*>(owner.get()));
 }
 
+namespace host {
+
+// Lets other Python threads run for as long as it lives. Create it only while holding the lock.
+class Unlocked {
+ public:
+  Unlocked() : state_(PyEval_SaveThread()) {}
+  // At exit, Python ends a daemon thread by unwinding through here.
+  ~Unlocked() noexcept(false) { PyEval_RestoreThread(state_); }
+  Unlocked(const Unlocked&) = delete;
+
+ private:
+  PyThreadState* state_;
+};
+
+}  // namespace host
+
 // Finds the device that all the tensors among a call's arguments share.
 struct CommonDevice {
   int index = kHost;

@@ -1,5 +1,7 @@
 // Everything that C++ asks of torch, which it reaches through Python alone.
 #include <array>
+#include <chrono>
+#include <thread>
 
 #include "bindings/casters.h"
 
@@ -40,6 +42,37 @@ Torch* connection = nullptr;
 const Torch& torch() {
   if (!connection) throw std::runtime_error("the native module was used before connect()");
   return *connection;
+}
+
+// The services take the interpreter lock themselves, so their callers may hold it or not.
+Buffer<uint8_t> allocate_tensor(int64_t count, DType dtype, int device) {
+  py::gil_scoped_acquire locked;
+  py::object tensor = torch().allocate(count, torch().dtypes[int(dtype)], device);
+  auto* data = static_cast<uint8_t*>(borrow_tensor(tensor).pointer);
+  return {keep(std::move(tensor)), data, count};
+}
+
+int torch_thread_count() {
+  py::gil_scoped_acquire locked;
+  return torch().get_num_threads().cast<int>();
+}
+
+void* torch_stream(int device) {
+  py::gil_scoped_acquire locked;
+  return reinterpret_cast<void*>(torch().current_stream(device).cast<std::uintptr_t>());
+}
+
+void drop(void* object) {
+  if (!Py_IsInitialized()) return;
+  try {
+    const PyGILState_STATE state = PyGILState_Ensure();
+    Py_DECREF(static_cast<PyObject*>(object));
+    PyGILState_Release(state);
+  } catch (...) {
+    // At exit, Python unwinds a daemon thread that waits for the lock. Out of a destructor that
+    // would abort the process, so the thread stays here.
+    for (;;) std::this_thread::sleep_for(std::chrono::hours(1));
+  }
 }
 
 void connect(py::object allocate, py::object current_stream) {
@@ -90,38 +123,12 @@ Tensor borrow_tensor(py::handle object) {
   return tensor;
 }
 
-std::shared_ptr<void> keep(py::object object) {
-  return {object.release().ptr(), [](void* pointer) {
-            py::gil_scoped_acquire locked;
-            Py_DECREF(static_cast<PyObject*>(pointer));
-          }};
-}
-
-namespace host {
-
-Buffer<uint8_t> allocate(int64_t count, DType dtype, int device) {
-  py::gil_scoped_acquire locked;
-  py::object tensor = torch().allocate(count, torch().dtypes[int(dtype)], device);
-  auto* data = static_cast<uint8_t*>(borrow_tensor(tensor).pointer);
-  return {keep(std::move(tensor)), data, count};
-}
-
-int thread_count() {
-  py::gil_scoped_acquire locked;
-  return torch().get_num_threads().cast<int>();
-}
-
-void* current_stream(int device) {
-  py::gil_scoped_acquire locked;
-  return reinterpret_cast<void*>(torch().current_stream(device).cast<std::uintptr_t>());
-}
-
-Unlocked::Unlocked() : state_(PyEval_SaveThread()) {}
-Unlocked::~Unlocked() noexcept(false) { PyEval_RestoreThread(static_cast<PyThreadState*>(state_)); }
-
-}  // namespace host
+std::shared_ptr<void> keep(py::object object) { return {object.release().ptr(), drop}; }
 
 void bind_runtime(py::module_& module) {
+  services.allocate = allocate_tensor;
+  services.thread_count = torch_thread_count;
+  services.current_stream = torch_stream;
   module.def("connect", &connect);
 #ifndef __CUDACC__
   module.def("borrow_openmp", &borrow_openmp);

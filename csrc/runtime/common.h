@@ -26,7 +26,7 @@ using std::uint8_t;
 // Rows are numbered in int32; everything addressed through them is int64.
 constexpr int64_t kMaxRows = INT32_MAX;
 
-// Raises ValueError in Python.
+// For bad arguments, which front ends tell from other failures by the exception's type.
 template <class... Parts>
 [[noreturn]] void fail(const Parts&... parts) {
   std::ostringstream message;

@@ -5,7 +5,7 @@
 //                                the steps in one call
 //   exclusive_scan(values, n)    in place over n counts; values[n] receives the total
 //   sort_pairs(keys, values, n, bits)   stable and in place, by the low `bits` of the keys
-//   scratch<T>(n), allocate<T>(n)       uninitialised memory: for this call, or a torch tensor
+//   scratch<T>(n), allocate<T>(n)       uninitialised memory: for this call, or lasting
 //   upload(vector)               a scratch copy on the device
 //   read(pointer)                one value on the host; on a GPU this waits for the stream
 //   bound(count, limit)          a number from *count to limit, found without waiting

@@ -1,5 +1,5 @@
-// A borrowed, contiguous torch tensor. Device and contiguity were checked when it crossed from
-// Python (bindings/casters.h); dtype and shape are checked whenever its pointer is taken.
+// A borrowed, contiguous array. The front end that makes one vouches for its device and
+// contiguity; dtype and shape are checked whenever its pointer is taken.
 #pragma once
 
 #include <initializer_list>
@@ -17,6 +17,7 @@ namespace se {
 enum class DType { kBool, kUInt8, kInt32, kInt64, kFloat16, kBFloat16, kFloat32, kFloat64 };
 constexpr const char* kDTypeNames[] = {"bool",    "uint8",    "int32",   "int64",
                                        "float16", "bfloat16", "float32", "float64"};
+constexpr int kDTypeBytes[] = {1, 1, 4, 8, 2, 2, 4, 8};
 
 template <class T>
 constexpr DType dtype_of() {
@@ -37,7 +38,7 @@ constexpr DType dtype_of() {
   else if constexpr (std::is_same_v<T, float>)
     return DType::kFloat32;
   else {
-    static_assert(std::is_same_v<T, double>, "no torch dtype matches this type");
+    static_assert(std::is_same_v<T, double>, "no DType matches this type");
     return DType::kFloat64;
   }
 }
@@ -53,7 +54,7 @@ struct Tensor {
   static constexpr int kMaxAxes = 8;
   using Shape = std::initializer_list<int64_t>;
 
-  bool present = false;  // False for Python's None.
+  bool present = false;  // False for an optional argument that was left out.
   void* pointer = nullptr;
   DType dtype = DType::kFloat32;
   int device = kHost;

@@ -16,7 +16,7 @@ std::atomic<int64_t> read_count{0};
 }  // namespace
 
 Executor::Executor(int)
-    : threads_(is_forked_child() ? 1 : host::thread_count()), shuffled_(shuffle_requested) {}
+    : threads_(is_forked_child() ? 1 : services.thread_count()), shuffled_(shuffle_requested) {}
 
 void Executor::set_shuffled(bool on) { shuffle_requested = on; }
 int64_t Executor::reads() { return read_count; }

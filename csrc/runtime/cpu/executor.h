@@ -4,9 +4,9 @@
 #include <algorithm>
 #include <vector>
 
-#include "runtime/buffer.h"
 #include "runtime/cpu/memory.h"
 #include "runtime/cpu/threads.h"
+#include "runtime/services.h"
 
 namespace se {
 
@@ -55,7 +55,7 @@ class Executor {
 
   template <class T>
   Buffer<T> allocate(int64_t count) {
-    Buffer<T> buffer = allocate_tensor<T>(count, kHost);
+    Buffer<T> buffer = allocate_lasting<T>(count, kHost);
     advise_huge_pages(buffer.data, count * sizeof(T));
     prepare(buffer.data, count * sizeof(T));
     return buffer;

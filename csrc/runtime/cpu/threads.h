@@ -26,8 +26,8 @@ class Callback {
 // rising order. The first exception is rethrown once all workers have stopped.
 void parallel_for(int threads, int64_t count, Callback<int64_t, int> task);
 
-// Borrows torch's OpenMP pool through the address of its GOMP_parallel; a second pool would spin
-// against the first. With address 0, each parallel_for starts threads of its own.
+// Borrows the program's OpenMP pool through the address of its GOMP_parallel; a second pool would
+// spin against the first. With address 0, each parallel_for starts threads of its own.
 void borrow_openmp(std::uintptr_t gomp_parallel);
 
 // OpenMP's threads do not survive a fork, and a child that waits for them hangs.

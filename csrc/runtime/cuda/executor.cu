@@ -54,7 +54,7 @@ DeviceScope::~DeviceScope() {
 
 Executor::Executor(int device) : device_(device) {
   require(device >= 0, "the CUDA module got no tensor on a CUDA device");
-  stream_ = static_cast<cudaStream_t>(host::current_stream(device));
+  stream_ = static_cast<cudaStream_t>(services.current_stream(device));
 }
 
 void Executor::probe(int device) {

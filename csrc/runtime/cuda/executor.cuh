@@ -1,7 +1,7 @@
 // The CUDA executor; runtime/executor.h describes the members.
 //
-// All work goes to the stream that torch has current on the device. Scratch memory is a torch
-// tensor allocated on that stream, so it may be dropped while kernels that use it are still queued.
+// All work goes to Services::current_stream. Services::allocate must order memory on that stream,
+// because scratch is dropped while kernels that use it are still queued.
 #pragma once
 
 #include <cuda_runtime.h>
@@ -9,11 +9,11 @@
 #include <new>
 #include <vector>
 
-#include "runtime/buffer.h"
+#include "runtime/services.h"
 
 namespace se {
 
-// Raises RuntimeError in Python.
+// Throws std::runtime_error.
 void check_cuda(cudaError_t status, const char* action);
 
 // Makes a device current, then puts back the thread's context. Putting back its device number
@@ -76,7 +76,7 @@ class Executor {
 
   template <class T>
   Buffer<T> allocate(int64_t count) {
-    return allocate_tensor<T>(count, device_);
+    return allocate_lasting<T>(count, device_);
   }
 
   template <class T>
@@ -98,9 +98,10 @@ class Executor {
     return limit;
   }
 
-  // Before reading a lasting buffer, which another stream may have filled. Needs the interpreter
-  // lock.
-  static void share(const std::shared_ptr<void>& owner);
+  // Before reading a lasting buffer, which another stream may have filled.
+  static void share(const std::shared_ptr<void>& owner) {
+    if (owner) services.share(owner);
+  }
 
  private:
   static constexpr size_t kMaxBodyBytes = 4096 - 16;
