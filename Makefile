@@ -4,13 +4,14 @@ VENV ?= .venv
 PYTHON := $(VENV)/bin/python
 INSTALL := $(PYTHON) -m pip install --quiet --constraint constraints.txt
 NATIVE_SOURCES := $(shell find csrc -type f | sort)
+FORMATTED_SOURCES := $(NATIVE_SOURCES) $(wildcard tests/native/*.cpp tests/native/*.h)
 
 # The CUDA module takes minutes to compile and is of no use without a card.
 ifeq ($(shell nvidia-smi -L 2>/dev/null | grep -c GPU),0)
 export SPARSEENGINE_CUDA ?= 0
 endif
 
-.PHONY: demo test lint format bench sanitize clean
+.PHONY: demo test native-test lint format bench sanitize clean
 
 demo: $(VENV)/.built
 	$(PYTHON) -m sparseengine train $(ARGS)
@@ -18,15 +19,41 @@ demo: $(VENV)/.built
 test: $(VENV)/.built $(VENV)/.extra-test
 	$(PYTHON) -m pytest -q $(ARGS)
 
+# tests/native links csrc without its bindings, which shows that the rest needs no Python.
+NATIVE_BUILD ?= build/native
+NATIVE_FLAGS ?= -O1
+NATIVE_TESTS := $(patsubst %.cpp,$(NATIVE_BUILD)/%,$(wildcard tests/native/*.cpp))
+NATIVE_OBJECTS := $(patsubst %.cpp,$(NATIVE_BUILD)/%.o,\
+  $(filter-out csrc/bindings/%,$(filter %.cpp,$(NATIVE_SOURCES))))
+JOBS ?= $(or $(MAX_JOBS),$(shell getconf _NPROCESSORS_ONLN))
+
+native-test:
+	@$(MAKE) --no-print-directory --silent --jobs=$(JOBS) $(NATIVE_TESTS)
+	@set -e; for program in $(NATIVE_TESTS); do echo $$program; $$program; done
+
+$(NATIVE_TESTS): %: %.o $(NATIVE_OBJECTS)
+	$(CXX) $(NATIVE_FLAGS) -pthread $^ -o $@
+
+# As in setup.py, only these files are compiled for a wider instruction set.
+ifneq ($(filter x86_64 amd64,$(shell uname -m)),)
+$(NATIVE_BUILD)/%/avx2.o: ISA_FLAGS := -mavx2 -mfma
+$(NATIVE_BUILD)/%/avx512.o: ISA_FLAGS := -mavx512f -mavx512vl -mavx512dq -mavx512bw -mfma
+endif
+$(NATIVE_BUILD)/%.o: %.cpp Makefile
+	@mkdir -p $(@D)
+	$(CXX) -std=c++17 -Icsrc -ffp-contract=off -MMD -MP $(NATIVE_FLAGS) $(ISA_FLAGS) -c $< -o $@
+
+-include $(NATIVE_OBJECTS:.o=.d) $(NATIVE_TESTS:=.d)
+
 lint: $(VENV)/.extra-lint $(VENV)/.extra-test
 	$(PYTHON) -m ruff check .
 	$(PYTHON) -m ruff format --check .
 	$(PYTHON) -m mypy
-	@echo clang-format csrc && $(VENV)/bin/clang-format --dry-run --Werror $(NATIVE_SOURCES)
+	@echo clang-format csrc && $(VENV)/bin/clang-format --dry-run --Werror $(FORMATTED_SOURCES)
 
 format: $(VENV)/.extra-lint
 	$(PYTHON) -m ruff format .
-	$(VENV)/bin/clang-format -i $(NATIVE_SOURCES)
+	$(VENV)/bin/clang-format -i $(FORMATTED_SOURCES)
 
 bench: $(VENV)/.built
 	$(PYTHON) -m benchmarks $(ARGS)
