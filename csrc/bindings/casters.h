@@ -10,6 +10,11 @@ namespace py = pybind11;
 
 namespace se {
 
+// Call once, before the two below.
+void import_tensor_api();
+
+py::handle torch_dtype(DType dtype);
+
 // The one place where a pointer is taken from a torch tensor.
 Tensor borrow_tensor(py::handle object);
 

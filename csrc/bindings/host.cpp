@@ -1,5 +1,4 @@
-// Everything that C++ asks of torch, which it reaches through Python alone.
-#include <array>
+// The runtime's services, from torch, which is reached through Python alone.
 #include <chrono>
 #include <thread>
 
@@ -12,16 +11,6 @@
 namespace se {
 namespace {
 
-#ifdef __CUDACC__
-constexpr const char* kOnOwnDevice = "is_cuda";
-#else
-constexpr const char* kOnOwnDevice = "is_cpu";
-#endif
-
-py::str interned(const char* text) {
-  return py::reinterpret_steal<py::str>(PyUnicode_InternFromString(text));
-}
-
 // Memory for torch.frombuffer, which keeps this object for as long as the tensor's storage lives.
 struct HostBlock {
   std::shared_ptr<void> memory;
@@ -29,11 +18,7 @@ struct HostBlock {
 };
 
 struct Torch {
-  py::object allocate, current_stream, get_num_threads, tensor_type;
-  std::array<py::object, std::size(kDTypeNames)> dtypes;
-  py::str data_ptr = interned("data_ptr"), dtype = interned("dtype"), shape = interned("shape"),
-          is_contiguous = interned("is_contiguous"), get_device = interned("get_device"),
-          on_own_device = interned(kOnOwnDevice);
+  py::object allocate, current_stream, get_num_threads;
 };
 
 // Never freed: its objects must not be released after the interpreter has gone.
@@ -47,7 +32,7 @@ const Torch& torch() {
 // The services take the interpreter lock themselves, so their callers may hold it or not.
 Buffer<uint8_t> allocate_tensor(int64_t count, DType dtype, int device) {
   py::gil_scoped_acquire locked;
-  py::object tensor = torch().allocate(count, torch().dtypes[int(dtype)], device);
+  py::object tensor = torch().allocate(count, torch_dtype(dtype), device);
   auto* data = static_cast<uint8_t*>(borrow_tensor(tensor).pointer);
   return {keep(std::move(tensor)), data, count};
 }
@@ -76,56 +61,16 @@ void drop(void* object) {
 }
 
 void connect(py::object allocate, py::object current_stream) {
-  const py::module_ module = py::module_::import("torch");
-  auto fresh = std::make_unique<Torch>();
-  fresh->allocate = std::move(allocate);
-  fresh->current_stream = std::move(current_stream);
-  fresh->get_num_threads = module.attr("get_num_threads");
-  fresh->tensor_type = module.attr("Tensor");
-  for (size_t i = 0; i < fresh->dtypes.size(); ++i) fresh->dtypes[i] = module.attr(kDTypeNames[i]);
-  connection = fresh.release();
-}
-
-DType dtype_from(const py::object& dtype) {
-  for (size_t i = 0; i < torch().dtypes.size(); ++i) {
-    if (dtype.is(torch().dtypes[i])) return DType(i);
-  }
-  throw py::type_error("tensors of " + std::string(py::str(dtype)) + " are not supported");
+  connection = new Torch{std::move(allocate), std::move(current_stream),
+                         py::module_::import("torch").attr("get_num_threads")};
 }
 
 }  // namespace
 
-Tensor borrow_tensor(py::handle object) {
-  Tensor tensor;
-  if (object.is_none()) return tensor;
-  const Torch& names = torch();
-  if (!py::isinstance(object, names.tensor_type)) {
-    throw py::type_error(std::string("expected a tensor, got ") + Py_TYPE(object.ptr())->tp_name);
-  }
-  if (!object.attr(names.on_own_device).cast<bool>()) {
-    fail("a tensor is on ", std::string(py::str(object.attr("device"))),
-         ", unlike the others in this call");
-  }
-  require(object.attr(names.is_contiguous)().cast<bool>(), "expected a contiguous tensor");
-  const py::tuple shape = object.attr(names.shape);
-  require(shape.size() <= Tensor::kMaxAxes, "a tensor has more than ", Tensor::kMaxAxes, " axes");
-  bool empty = false;
-  for (const py::handle extent : shape) {
-    empty |= (tensor.shape[tensor.axes++] = extent.cast<int64_t>()) == 0;
-  }
-  tensor.present = true;
-  tensor.dtype = dtype_from(object.attr(names.dtype));
-  tensor.pointer = reinterpret_cast<void*>(object.attr(names.data_ptr)().cast<std::uintptr_t>());
-  require(tensor.pointer || empty, "a tensor has no memory of its own (fake, meta or freed)");
-#ifdef __CUDACC__
-  tensor.device = object.attr(names.get_device)().cast<int>();
-#endif
-  return tensor;
-}
-
 std::shared_ptr<void> keep(py::object object) { return {object.release().ptr(), drop}; }
 
 void bind_runtime(py::module_& module) {
+  import_tensor_api();
   services.allocate = allocate_tensor;
   services.thread_count = torch_thread_count;
   services.current_stream = torch_stream;

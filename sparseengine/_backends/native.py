@@ -18,6 +18,7 @@ import torch
 from . import streams
 
 _PACKAGE = __name__.partition(".")[0]
+_CPU = torch.device("cpu")
 _REUSED_BYTES = 1 << 20
 
 
@@ -92,6 +93,8 @@ def load_cuda(device_index: int) -> ModuleType | str:
 
 def module_for(device: torch.device) -> ModuleType | None:
     """The compiled module that serves `device`, or None if the work must be done elsewhere."""
+    if device == _CPU:  # Reading `type` builds a string.
+        return host
     if device.type != "cuda":
         return host if device.type == "cpu" else None
     loaded = load_cuda(torch.cuda.current_device() if device.index is None else device.index)
@@ -101,14 +104,14 @@ def module_for(device: torch.device) -> ModuleType | None:
 def home_of(device: torch.device) -> tuple[ModuleType, torch.device]:
     """The module that builds coordinate sets and maps for `device`, and where it keeps them."""
     module = module_for(device)
-    return (host, torch.device("cpu")) if module is None else (module, device)
+    return (host, _CPU) if module is None else (module, device)
 
 
 def empty(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> torch.Tensor:
     """`torch.empty` for a kernel's output. Large host tensors reuse memory that is paged in."""
     nbytes = math.prod(shape) * dtype.itemsize
-    if device.type != "cpu" or not _REUSED_BYTES <= nbytes < 2**60:
-        return torch.empty(shape, dtype=dtype, device=device)
+    if not _REUSED_BYTES <= nbytes < 2**60 or device.type != "cpu":
+        return torch.empty(size=shape, dtype=dtype, device=device)  # By keyword parses faster.
     try:
         block = host.HostBlock(nbytes)
     except MemoryError:
