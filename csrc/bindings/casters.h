@@ -71,6 +71,7 @@ void def_kernel(py::module_& module, const char* name, Result (*kernel)(Executor
   });
 }
 
+void watch_signals();
 void bind_runtime(py::module_& module);
 void bind_detection(py::module_& module);
 void bind_coords(py::module_& module);

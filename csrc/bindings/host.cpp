@@ -76,6 +76,7 @@ void bind_runtime(py::module_& module) {
   services.current_stream = torch_stream;
   module.def("connect", &connect);
 #ifndef __CUDACC__
+  watch_signals();
   module.def("borrow_openmp", &borrow_openmp);
   py::class_<HostBlock>(module, "HostBlock", py::buffer_protocol(), py::module_local())
       .def(py::init([](int64_t bytes) { return HostBlock{allocate_host(bytes), bytes}; }))

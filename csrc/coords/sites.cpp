@@ -100,7 +100,8 @@ int64_t most_congruent(const Offsets& offsets, int axes, const Site& stride) {
   }
   std::map<std::vector<int64_t>, int64_t> counts;
   int64_t most = 0;
-  for (const auto& residue : residues) most = greater(most, ++counts[residue]);
+  interruptible_for(0, residues.size(),
+                    [&](int64_t i) { most = greater(most, ++counts[residues[i]]); });
   return most;
 }
 

@@ -158,6 +158,7 @@ SE_HD void reduce_rows(const T* features, int64_t channels, int64_t members, con
   int32_t winner[kLanes];
   for (int c = 0; c < lanes.count; ++c) value[c] = 0, winner[c] = -1;
   for (int64_t m = 0; m < members; ++m) {
+    poll_interrupt_every<4096>(m);
     const int32_t row = row_at(m);
     const T* source = features + row * channels + lanes.first;
     if (!winners) {

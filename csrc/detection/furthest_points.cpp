@@ -82,6 +82,7 @@ void sample_on_trees(Executor& ex, const T* xyz, int64_t batch, int64_t count, i
       if (tree.nodes[n].first != kNoRow) furthest[n] = {T(HUGE_VAL), tree.nodes[n].first};
     }
     for (int64_t step = 0; step < samples; ++step) {
+      poll_interrupt_every<4>(step);
       const int32_t latest = chosen[b * samples + step] = furthest[1].index;
       update_subtree(tree, 1, xyz + (b * count + latest) * 3, distances + b * count,
                      furthest.data());

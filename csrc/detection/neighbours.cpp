@@ -54,7 +54,8 @@ SE_HD void search(const PointTree<T>& tree, const T* centre, Shell<T> shell, Sho
   Visit stack[32];  // One waiting sibling for each level of a tree over 2^31 points.
   int depth = 0;
   stack[depth++] = {1, tree.nodes[1].squared_distance_to(centre)};
-  while (depth) {
+  for (int64_t visits = 0; depth; ++visits) {
+    poll_interrupt_every<128>(visits);
     const Visit visit = stack[--depth];
     const int32_t n = visit.node;
     if (!shell.reaches(visit.distance) || !list.admits(visit.distance, tree.nodes[n].first))

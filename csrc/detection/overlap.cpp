@@ -96,6 +96,7 @@ void backward(Executor& ex, In grad, In a, In b, BoxFormat format, Ratio ratio, 
         const int64_t end = aligned ? i + 1 : is_first ? columns : rows;
         double sum[7] = {};
         for (int64_t j = aligned ? i : 0; j < end; ++j) {
+          poll_interrupt_every<4096>(j);
           const T scale = scales[aligned ? i : is_first ? i * columns + j : j * columns + i];
           if (scale == 0) continue;
           ratio.pull_back((is_first ? as : bs)[i], (is_first ? bs : as)[j], is_first, format, scale,

@@ -205,6 +205,7 @@ void forward(Executor& ex, In input, In rois, Layout layout, Options options, Ou
     clear(lanes.count, value);
     for (int c = 0; winner_out && c < lanes.count; ++c) winner[c] = -1;
     for (int32_t i = rows.begin; i < rows.end; ++i) {
+      poll_interrupt_every<32>(i);
       const T v = roi.v.at(i);
       for (int32_t j = columns.begin; j < columns.end; ++j) {
         T* sum = winner_out ? sample : value;
@@ -249,6 +250,7 @@ SE_HD void spread_bin(const Layout& layout, const Roi<T>& roi, Patch samples, Pa
   const T share = roi.share();
   for (int c = 0; !winner && c < lanes; ++c) value[c] = grad[c * layout.bins()] * share;
   for (int32_t i = samples.rows.begin; i < samples.rows.end; ++i) {
+    poll_interrupt_every<32>(i);
     const T v = roi.v.at(i);
     for (int32_t j = samples.columns.begin; j < samples.columns.end; ++j) {
       Neighbours<T> y, x;
@@ -293,6 +295,7 @@ void backward(Executor& ex, In grad, In rois, In winners, Layout layout, Options
                      {left, lesser(left + side, layout.width)}};
     T* plane = image + layout.plane(n, lanes.first);
     for (int32_t member = starts[n]; member < starts[n + 1]; ++member) {
+      poll_interrupt_every<16>(member);
       const Roi<T> roi = all[members[member]];
       const Patch near = roi.touching(tile);
       if (near.rows.begin >= near.rows.end || near.columns.begin >= near.columns.end) continue;

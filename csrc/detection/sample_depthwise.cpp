@@ -194,6 +194,7 @@ void input_gradient(Executor& ex, Problem<T> p, const T* grad, T* by_input) {
     for (int n = 0; n < 4; ++n) {
       const int64_t cell = (line + 1 - n / 2) * (p.width + 1) + c.row % p.width + 1 - n % 2;
       for (int32_t e = starts[cell]; e < starts[cell + 1]; ++e) {
+        poll_interrupt_every<4096>(e);
         const int64_t site = entries[e] / p.taps(), tap = entries[e] % p.taps();
         const T share = p.in_input(site, tap).weight(n);
         if (share == 0) continue;
@@ -219,6 +220,7 @@ void weight_gradient(Executor& ex, Problem<T> p, const T* grad, T* by_weight) {
     const Channels c = p.split(item);
     T values[kLanes];
     for (int64_t site = c.row * p.sites() / runs; site < (c.row + 1) * p.sites() / runs; ++site) {
+      poll_interrupt_every<64>(site);
       for (int64_t tap = 0; tap < p.taps(); ++tap) {
         const Reading<T> r = p.in_weight(site, c.group, tap);
         p.read_scaled(p.input, p.in_input(site, tap), c, grad, site, values);

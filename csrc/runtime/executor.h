@@ -11,8 +11,11 @@
 //   bound(count, limit)          a number from *count to limit, found without waiting
 //   wide()                       whether to prefer many tiny work items to tuned host loops
 //
-// No two calls of a body may write the same address, except through atomic_min.
+// No two calls of a body may write the same address, except through atomic_min. On the host any
+// loop may be left by an exception; see interrupts.h.
 #pragma once
+
+#include "runtime/interrupts.h"
 
 #ifdef __CUDACC__
 #include "runtime/cuda/executor.cuh"

@@ -84,6 +84,7 @@ std::optional<Pairs> merge_pairs(Executor& ex, const Sites& input, const Sites& 
 
   std::map<int64_t, int64_t> by_difference;
   for (int64_t offset = 0; offset < volume; ++offset) {
+    poll_interrupt_every<1024>(offset);
     int64_t difference = 0;
     for (int axis = 0; axis < axes; ++axis) {
       difference += offsets[offset * axes + axis] * packing.step[axis + 1];
@@ -131,6 +132,7 @@ std::optional<Pairs> merge_pairs(Executor& ex, const Sites& input, const Sites& 
     int32_t* outputs = pairs.outputs.data + pairs.starts.data[offset];
     if (source[offset] != offset) std::swap(inputs, outputs);
     for (int64_t chunk = 0; chunk < chunks; ++chunk) {
+      poll_interrupt_every<64>(chunk);
       for (const Pair& pair : found[source[offset] * chunks + chunk]) {
         *inputs++ = pair.input;
         *outputs++ = pair.output;

@@ -67,6 +67,7 @@ int64_t suppress_on_grid(const Candidates<Shape>& boxes, double threshold,
   std::vector<int32_t> last_rival(count, -1);  // Spares a second test in another shared cell.
   int64_t kept = 0;
   for (int32_t i = 0; i < count && kept < max_count; ++i) {
+    poll_interrupt_every<16>(i);
     const Entry self{boxes.shapes[i].bounds, boxes.label(i), i};
     const bool suppressed = grid.any_cell(self.bounds, [&](int64_t cell) {
       for (const Entry& other : cells[cell]) {

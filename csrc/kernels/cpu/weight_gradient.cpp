@@ -59,6 +59,7 @@ void accumulate(Executor& ex, const simd::Kernels<T>& kernels, const simd::Weigh
     const int64_t first = slab * blocks / slabs, end = (slab + 1) * blocks / slabs;
     seek(pairs, block.first_offset, block.end_offset, first * block_rows, block.cursors);
     for (int64_t index = first; index < end; ++index) {
+      poll_interrupt();
       block.end = (index + 1) * block_rows;
       require(kernels.add_weight_gradient(job, block), kBadMap);
     }

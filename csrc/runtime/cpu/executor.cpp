@@ -5,6 +5,8 @@
 #include <numeric>
 #include <random>
 
+#include "runtime/cpu/polling.h"
+
 namespace se {
 namespace {
 
@@ -12,6 +14,23 @@ constexpr int64_t kStepsPerTask = 16384;  // Below this, waking a thread costs m
 
 std::atomic<bool> shuffle_requested{false};
 std::atomic<int64_t> read_count{0};
+
+// Polls between pieces of a range. `cost` may be far too low, so the pieces start small and grow
+// only while they are quick.
+void run_in_pieces(int64_t begin, int64_t end, int64_t cost, Callback<int64_t, int64_t> body) {
+  constexpr int64_t kFirstSteps = 256, kSlowMilliseconds = 20;
+  int64_t piece = ceil_div(kFirstSteps, cost);
+  const int64_t longest = ceil_div(kStepsPerTask, cost);
+  for (int64_t started = coarse_milliseconds(); end - begin > piece;) {
+    body(begin, begin + piece);
+    begin += piece;
+    const int64_t now = coarse_milliseconds();
+    if (now != started) poll_interrupt();
+    piece = now - started < kSlowMilliseconds ? lesser(4 * piece, longest) : ceil_div(piece, 4);
+    started = now;
+  }
+  body(begin, end);
+}
 
 }  // namespace
 
@@ -32,13 +51,17 @@ void Executor::for_ranges(int64_t count, int64_t cost, Callback<int64_t, int64_t
     std::vector<int64_t> order(count);
     std::iota(order.begin(), order.end(), 0);
     std::shuffle(order.begin(), order.end(), std::mt19937_64(count));
-    for (const int64_t i : order) body(i, i + 1);
+    for (const int64_t i : order) {
+      poll_interrupt();
+      body(i, i + 1);
+    }
     return;
   }
-  const int64_t grain =
-      greater(ceil_div(kStepsPerTask, greater<int64_t>(cost, 1)), ceil_div(count, threads_ * 8));
-  parallel_for(threads_, ceil_div(count, grain),
-               [&](int64_t task, int) { body(task * grain, lesser(count, (task + 1) * grain)); });
+  cost = std::clamp<int64_t>(cost, 1, kStepsPerTask);
+  const int64_t grain = greater(ceil_div(kStepsPerTask, cost), ceil_div(count, threads_ * 8));
+  parallel_for(threads_, ceil_div(count, grain), [&](int64_t task, int) {
+    run_in_pieces(task * grain, lesser(count, (task + 1) * grain), cost, body);
+  });
 }
 
 // Least-significant-digit radix sort over only those bits in which the keys differ.
@@ -46,10 +69,10 @@ void Executor::sort_pairs(uint64_t* keys, int32_t* values, int64_t count, int bi
   const uint64_t mask = bits >= 64 ? ~uint64_t{0} : (uint64_t{1} << bits) - 1;
   uint64_t differing = 0;
   bool sorted = true;
-  for (int64_t i = 1; i < count; ++i) {
+  interruptible_for(1, count, [&](int64_t i) {
     differing |= keys[i] ^ keys[0];
     sorted &= (keys[i - 1] & mask) <= (keys[i] & mask);
-  }
+  });
   if (sorted) return;
   differing &= mask;
   const int low = __builtin_ctzll(differing), high = 64 - __builtin_clzll(differing);
@@ -69,9 +92,9 @@ void Executor::sort_pairs(uint64_t* keys, int32_t* values, int64_t count, int bi
     const auto each_key = [&](const auto& visit) {
       parallel_for(threads_, chunks, [&, shift, digit_mask](int64_t chunk, int) {
         int64_t* cursor = &cursors[chunk * digits];
-        for (int64_t i = chunk * chunk_size, end = lesser(count, i + chunk_size); i < end; ++i) {
-          visit(i, cursor[(from_keys[i] >> shift) & digit_mask]);
-        }
+        interruptible_for(
+            chunk * chunk_size, lesser(count, (chunk + 1) * chunk_size),
+            [=](int64_t i) { visit(i, cursor[(from_keys[i] >> shift) & digit_mask]); });
       });
     };
     std::fill(cursors.begin(), cursors.end(), 0);
@@ -90,10 +113,10 @@ void Executor::sort_pairs(uint64_t* keys, int32_t* values, int64_t count, int bi
     std::swap(from_keys, to_keys);
     std::swap(from_values, to_values);
   }
-  if (from_keys != keys) {
-    std::copy_n(from_keys, count, keys);
-    std::copy_n(from_values, count, values);
-  }
+  for_ranges(from_keys == keys ? 0 : count, 1, [&](int64_t begin, int64_t end) {
+    std::copy(from_keys + begin, from_keys + end, keys + begin);
+    std::copy(from_values + begin, from_values + end, values + begin);
+  });
 }
 
 }  // namespace se

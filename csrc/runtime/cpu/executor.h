@@ -6,6 +6,7 @@
 
 #include "runtime/cpu/memory.h"
 #include "runtime/cpu/threads.h"
+#include "runtime/interrupts.h"
 #include "runtime/services.h"
 
 namespace se {
@@ -35,11 +36,11 @@ class Executor {
   template <class T>
   void exclusive_scan(T* values, int64_t count) {
     T total = 0;
-    for (int64_t i = 0; i < count; ++i) {
+    interruptible_for(0, count, [values, &total](int64_t i) {
       const T value = values[i];
       values[i] = total;
       total += value;
-    }
+    });
     values[count] = total;
   }
 

@@ -23,7 +23,8 @@ class Callback {
 };
 
 // Runs task(index, worker) for each index < count, with worker < threads. Tasks are handed out in
-// rising order. The first exception is rethrown once all workers have stopped.
+// rising order. An exception, a task's or an interrupt, is rethrown once all workers have stopped.
+// It polls between tasks; a task that can take long calls poll_interrupt itself.
 void parallel_for(int threads, int64_t count, Callback<int64_t, int> task);
 
 // Borrows the program's OpenMP pool through the address of its GOMP_parallel; a second pool would
