@@ -11,14 +11,14 @@ import torch
 
 from sparseengine._backends import native
 
-from . import chart, operations
+from . import chart, operations, overhead
 from .engines import ENGINES
 from .scans import as_sites, load_voxels, resized
 from .timing import best_seconds, print_header, print_row
 from .worker import Result, measure
 from .workloads import WORK, useful_flops
 
-PARTS = ("engines", "conditions", "operations")
+PARTS = ("engines", "conditions", "operations", "overhead")
 
 
 def _ms(seconds: float | None) -> str:
@@ -132,6 +132,8 @@ def main() -> None:
                 chart.draw(table, title, args.chart)
         elif part == "conditions":
             vary_conditions(args, voxels)
+        elif part == "overhead":
+            overhead.report()
         else:
             operations.report(as_sites(voxels))
 

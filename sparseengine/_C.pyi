@@ -69,7 +69,6 @@ def use_instruction_set(name: str, /) -> None: ...
 def gather_gemm(
     features: Tensor,
     weight: Tensor,
-    axes: Sequence[int],
     inputs: Tensor,
     outputs: Tensor,
     starts: Tensor,

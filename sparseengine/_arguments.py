@@ -182,12 +182,14 @@ def matrix(value: object, name: str) -> torch.Tensor:
     return tensor
 
 
-def row_features(value: object, rows: int, device: torch.device, owner: str) -> torch.Tensor:
+def row_features(value: Any, rows: int, device: torch.device, owner: str) -> torch.Tensor:
     """Features with one row for each of the `owner`'s."""
-    features = matrix(value, "features")
+    usual = type(value) is torch.Tensor and value.layout is torch.strided and value.ndim == 2
+    features = value if usual else matrix(value, "features")
     if features.shape[0] != rows:
         raise ValueError(f"got {features.shape[0]} rows of features for {rows} {owner}")
-    check_device(features, "features", device, f"the {owner} are")
+    if features.device != device:
+        check_device(features, "features", device, f"the {owner} are")
     return features
 
 

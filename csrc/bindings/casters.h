@@ -17,6 +17,7 @@ py::handle torch_dtype(DType dtype);
 
 // The one place where a pointer is taken from a torch tensor.
 Tensor borrow_tensor(py::handle object);
+StridedTensor borrow_strided(py::handle object);
 
 // Lets C++ keep a Python object, and drop it with or without the interpreter lock.
 std::shared_ptr<void> keep(py::object object);
@@ -49,6 +50,8 @@ struct CommonDevice {
 
   template <class Other>
   void add(const Other&) {}
+
+  void add(const StridedTensor& tensor) { add(static_cast<const Tensor&>(tensor)); }
 
   void add(const Tensor& tensor) {
     if (!tensor) return;
@@ -87,6 +90,16 @@ struct type_caster<se::Tensor> {
 
   bool load(handle source, bool) {
     value = se::borrow_tensor(source);
+    return true;
+  }
+};
+
+template <>
+struct type_caster<se::StridedTensor> {
+  PYBIND11_TYPE_CASTER(se::StridedTensor, const_name("Tensor"));
+
+  bool load(handle source, bool) {
+    value = se::borrow_strided(source);
     return true;
   }
 };

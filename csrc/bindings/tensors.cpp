@@ -54,7 +54,8 @@ const TensorApi* api = nullptr;
 
 // The short way for the usual tensor. It declines all others, and leaves the verdict on them to
 // read_attributes; so too subclasses, which may override what their attributes say.
-bool read_dlpack(py::handle object, Tensor& tensor) {
+// Without `steps` to fill in, the tensor must be contiguous.
+bool read_dlpack(py::handle object, Tensor& tensor, int64_t* steps) {
   const py::handle type = py::type::handle_of(object);
   if (!api->describe || !(type.is(api->tensor_type) || type.is(api->parameter_type))) return false;
   dlpack::View view;
@@ -65,9 +66,9 @@ bool read_dlpack(py::handle object, Tensor& tensor) {
   if (view.device != kOwnDevice || view.axes > Tensor::kMaxAxes || view.lanes != 1) return false;
   uint64_t elements = 1;
   for (int axis = view.axes - 1; axis >= 0; elements *= view.shape[axis--]) {
-    if (view.strides && view.shape[axis] != 1 && uint64_t(view.strides[axis]) != elements) {
-      return false;
-    }
+    const uint64_t step = view.strides ? view.strides[axis] : elements;
+    if (steps) steps[axis] = step;
+    if (!steps && view.shape[axis] != 1 && step != elements) return false;
   }
   if (!view.data || !elements) return false;
   for (size_t i = 0; i < std::size(kTypeCodes); ++i) {
@@ -96,7 +97,7 @@ py::object call_method(py::handle object, const py::str& name) {
   return py::reinterpret_steal<py::object>(result);
 }
 
-void read_attributes(py::handle object, Tensor& tensor) {
+void read_attributes(py::handle object, Tensor& tensor, int64_t* steps) {
   if (!py::isinstance(object, api->tensor_type)) {
     throw py::type_error(std::string("expected a tensor, got ") + Py_TYPE(object.ptr())->tp_name);
   }
@@ -104,12 +105,16 @@ void read_attributes(py::handle object, Tensor& tensor) {
     fail("a tensor is on ", std::string(py::str(object.attr("device"))),
          ", unlike the others in this call");
   }
-  require(call_method(object, api->is_contiguous).cast<bool>(), "expected a contiguous tensor");
+  require(steps || call_method(object, api->is_contiguous).cast<bool>(),
+          "expected a contiguous tensor");
   const py::tuple shape = object.attr(api->shape);
   require(shape.size() <= Tensor::kMaxAxes, "a tensor has more than ", Tensor::kMaxAxes, " axes");
   bool empty = false;
   for (const py::handle extent : shape) {
     empty |= (tensor.shape[tensor.axes++] = extent.cast<int64_t>()) == 0;
+  }
+  for (int axis = 0; steps && axis < tensor.axes; ++axis) {
+    steps[axis] = object.attr("stride")(axis).cast<int64_t>();
   }
   tensor.dtype = dtype_from(object.attr(api->dtype));
   tensor.pointer =
@@ -129,7 +134,14 @@ py::handle torch_dtype(DType dtype) { return api->dtypes[int(dtype)]; }
 Tensor borrow_tensor(py::handle object) {
   Tensor tensor;
   if (object.is_none()) return tensor;
-  if (!read_dlpack(object, tensor)) read_attributes(object, tensor);
+  if (!read_dlpack(object, tensor, nullptr)) read_attributes(object, tensor, nullptr);
+  tensor.present = true;
+  return tensor;
+}
+
+StridedTensor borrow_strided(py::handle object) {
+  StridedTensor tensor;
+  if (!read_dlpack(object, tensor, tensor.steps)) read_attributes(object, tensor, tensor.steps);
   tensor.present = true;
   return tensor;
 }

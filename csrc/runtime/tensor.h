@@ -95,6 +95,11 @@ struct Tensor {
   }
 };
 
+// As Tensor, in any layout.
+struct StridedTensor : Tensor {
+  int64_t steps[kMaxAxes] = {};  // In elements, for each axis.
+};
+
 // Calls body(T{}) for float or double. A device lambda cannot stand inside a generic lambda, so
 // `body` forwards to a function template.
 template <class Body>

@@ -12,6 +12,8 @@ from .layout import prepared
 if TYPE_CHECKING:
     from .._coords.offset_map import OffsetMap
 
+_CPU = torch.device("cpu")
+
 
 def gather_gemm(
     features: torch.Tensor,
@@ -23,27 +25,22 @@ def gather_gemm(
     residual: torch.Tensor | None,
     negative_slope: float | None,
 ) -> torch.Tensor:
-    channels = weight.shape[2] * weight.shape[3]
-    axes = [0, 1, 2, 3]
-    if not weight.is_contiguous():
-        # A permuted view, as the input gradient passes, is read in place while it is packed.
-        axes.sort(key=weight.stride, reverse=True)
-        weight = weight.permute(axes)
-    values = prepared(features)
-    out = native.empty((offsets.output_rows, channels), values.dtype, values.device)
+    values, (_, _, groups, width) = prepared(features), weight.shape
+    dtype = values.dtype
+    out = native.empty((offsets.output_rows, groups * width), dtype, _CPU)
     native.host.gather_gemm(
         values,
-        prepared(weight),
-        axes,
+        # Any strides will do, since the weights are packed anyway.
+        weight if weight.dtype is dtype and not weight.is_neg() else prepared(weight),
         *offsets.lists(),
-        prepared(bias),
+        None if bias is None else prepared(bias),
         None if norm is None else prepared(norm.double()),
         eps,
-        prepared(residual),
+        None if residual is None else prepared(residual),
         negative_slope,
         out,
     )
-    return out.to(features.dtype)
+    return out if values is features else out.to(features.dtype)
 
 
 def weight_gradient(

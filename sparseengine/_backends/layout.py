@@ -22,7 +22,7 @@ def prepared(tensor: torch.Tensor | None) -> torch.Tensor | None:
     """Contiguous; on the host, whose kernels have no half types, also widened to float32."""
     if tensor is None:
         return None
-    widen = tensor.is_cpu and tensor.dtype.itemsize == 2
+    widen = tensor.itemsize == 2 and tensor.is_cpu
     if tensor.is_contiguous() and not widen and not tensor.is_neg():
         return tensor
     dtype = torch.float32 if widen else tensor.dtype

@@ -217,7 +217,7 @@ def dense_rows(
             raise ValueError(
                 "a COO tensor must have the channels as its one dense axis, and takes no mask"
             )
-        return dense.values(), dense.indices().T, tuple(dense.shape[:-1])
+        return dense.values().clone(), dense.indices().T, tuple(dense.shape[:-1])
     grid = dense if channels_last else dense.movedim(1, -1)
     if mask is None:
         mask = (grid != 0).any(-1)

@@ -41,30 +41,38 @@ def checked_parameters(
     return as_tensor(weight, "weight"), bias, integer(groups, "groups")
 
 
+def _grouped(weight: Tensor, volume: int, groups: int) -> Tensor:
+    """A layer's [volume, in / groups, out] as [volume, in / groups, groups, out / groups]."""
+    shape = weight.shape
+    if len(shape) != 3 or shape[0] != volume or 0 in shape:
+        raise ValueError(
+            f"the weight must be [{volume}, in / groups, out] for a kernel of {volume} offsets, "
+            f"got {list(shape)}"
+        )
+    if groups == 1:
+        return weight.unsqueeze(2)  # The cheapest view.
+    if shape[2] % groups:
+        raise ValueError(f"{groups} groups do not divide {shape[2]} output channels")
+    return weight.view(volume, shape[1], groups, shape[2] // groups)
+
+
 def convolve(
     features: Tensor,
     weight: Tensor,
     bias: Tensor | None,
     offsets: AnyOffsetMap,
-    groups: int = 1,
+    groups: int | None,
     epilogue: Epilogue | None = None,
 ) -> Tensor:
-    """`weight` is [volume, in / groups, out]."""
-    shape = weight.shape
-    if len(shape) != 3 or shape[0] != offsets.volume or 0 in shape:
-        raise ValueError(
-            f"the weight must be [{offsets.volume}, in / groups, out] for a kernel of "
-            f"{offsets.volume} offsets, got {list(shape)}"
-        )
-    if shape[2] % groups:
-        raise ValueError(f"{groups} groups do not divide {shape[2]} output channels")
+    """`weight` is [volume, in / groups, out], or has its groups apart if `groups` is None."""
+    if groups is not None:
+        weight = _grouped(weight, offsets.volume, groups)
     if dtype := _autocast_dtype(features):
         features, weight = features.to(dtype), weight.to(dtype)
         bias = None if bias is None else bias.to(dtype)
     norm, eps, residual, slope = (None, 0.0, None, None) if epilogue is None else epilogue
     if residual is not None:
         residual = residual.to(features.dtype)
-    weight = weight.view(shape[0], shape[1], groups, shape[2] // groups)
     return gemm.gather_gemm(features, weight, offsets, bias, norm, eps, residual, slope)
 
 

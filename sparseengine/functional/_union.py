@@ -65,7 +65,8 @@ def union(*tensors: SparseTensor | Sequence[SparseTensor]) -> SparseTensor:
     aligned = align(*tensors)
     for x in aligned:
         check_same_channels(aligned[0].features, x.features)
-    return aligned[0].with_features(functools.reduce(torch.add, (x.features for x in aligned)))
+    total = functools.reduce(torch.add, [x.features for x in aligned])
+    return aligned[0].with_features(total if len(aligned) > 1 else total.clone())
 
 
 def features_at(sites: Sites, x: SparseTensor) -> torch.Tensor:

@@ -120,7 +120,9 @@ def voxelize(
     key = key_of(sites)
     if grid.bounds is None and inverse is not None:
         field._voxels(key)["rows"] = RowMap(None, inverse, len(field), len(key))
-    return field._voxel_tensor(key, merge_rows(features, first, inverse, reduce))
+    merged = merge_rows(features, first, inverse, reduce)
+    # Never the field's own tensor, which a layer that works in place would change.
+    return field._voxel_tensor(key, merged.clone() if merged is field.features else merged)
 
 
 def point_map(field: TensorField, key: CoordinateKey) -> RowMap:

@@ -34,9 +34,9 @@ void convolve(Executor& ex, const simd::Kernels<T>& kernels, simd::Convolution<T
 
   Buffer<T> packed;
   const bool rarely_read = rows <= 2 * kMinBlockRows;
-  job.packed = !layout.in_usual_order || padded != channels.width || !rarely_read;
+  job.packed = !layout.contiguous || padded != channels.width || !rarely_read;
   if (job.packed) {
-    packed = pack_weights(ex, job.weights, layout, channels, kernels.lanes);
+    packed = pack_weights(ex, job.weights, layout, channels, pairs.starts, kernels.lanes);
     job.weights = packed.data;
   }
 
@@ -87,14 +87,14 @@ std::vector<T> norm_coefficients(const Tensor& norm, double eps, int64_t channel
 
 }  // namespace
 
-void gather_gemm(Executor& ex, const Tensor& features, const Tensor& weight, const WeightAxes& axes,
+void gather_gemm(Executor& ex, const Tensor& features, const StridedTensor& weight,
                  const Tensor& inputs, const Tensor& outputs, const Tensor& starts,
                  const Tensor& input_order, const Tensor& output_order, const Tensor& bias,
                  const Tensor& norm, double eps, const Tensor& residual,
                  std::optional<double> negative_slope, const Tensor& out) {
   dispatch_real(features.dtype, [&](auto tag) {
     using T = decltype(tag);
-    const WeightLayout layout(weight, axes);
+    const WeightLayout layout(weight);
     const int64_t depth = layout.input.size, width = layout.output.size;
     const int64_t groups = layout.group.size, rows = out.size(0);
     const simd::Kernels<T>& kernels = simd_kernels<T>();

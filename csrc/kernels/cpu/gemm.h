@@ -12,7 +12,7 @@ namespace se {
 //                     + residual[o])
 // `norm`, if present, is float64 [4, channels]: a batch norm's mean, variance, weight and bias. It
 // rounds as kernels/normalize.h does. The activation is a leaky ReLU with the given slope, or none.
-void gather_gemm(Executor& ex, const Tensor& features, const Tensor& weight, const WeightAxes& axes,
+void gather_gemm(Executor& ex, const Tensor& features, const StridedTensor& weight,
                  const Tensor& inputs, const Tensor& outputs, const Tensor& starts,
                  const Tensor& input_order, const Tensor& output_order, const Tensor& bias,
                  const Tensor& norm, double eps, const Tensor& residual,

@@ -1,7 +1,6 @@
 // Reads weights in whatever order their axes are stored, and packs them for the register tile.
 #pragma once
 
-#include <array>
 #include <cstring>
 
 #include "kernels/cpu/simd/kernels.h"
@@ -9,25 +8,22 @@
 
 namespace se {
 
-// Which of (volume, in / groups, groups, out / groups) each stored axis is.
-using WeightAxes = std::array<int, 4>;
-
+// Of [volume, in / groups, groups, out / groups].
 struct WeightLayout {
   struct Axis {
     int64_t size, step;
   };
   Axis offset, input, group, output;
-  bool in_usual_order;
+  bool contiguous = true;
 
-  WeightLayout(const Tensor& weight, const WeightAxes& stored) {
-    const WeightAxes usual = {0, 1, 2, 3};
-    require(std::is_permutation(stored.begin(), stored.end(), usual.begin()), "bad weight axes");
+  explicit WeightLayout(const StridedTensor& weight) {
     Axis* axes[] = {&offset, &input, &group, &output};
-    for (int64_t place = 3, step = 1; place >= 0; step *= weight.size(place--)) {
-      require(weight.size(place) > 0, "a convolution needs at least one weight");
-      *axes[stored[place]] = {weight.size(place), step};
+    for (int64_t axis = 3, step = 1; axis >= 0; step *= weight.size(axis--)) {
+      const int64_t size = weight.size(axis);
+      require(size > 0, "a convolution needs at least one weight");
+      *axes[axis] = {size, size == 1 ? step : weight.steps[axis]};
+      contiguous &= axes[axis]->step == step;
     }
-    in_usual_order = stored == usual;
   }
 };
 
@@ -71,13 +67,14 @@ void copy_matrix(const T* from, int64_t row_step, int64_t column_step, int64_t r
 // On every call: writes through .data and fused optimizers leave no trace that a cache could see.
 template <class T>
 Buffer<T> pack_weights(Executor& ex, const T* weights, const WeightLayout& layout,
-                       const simd::Channels& channels, int lanes) {
+                       const simd::Channels& channels, const int64_t* starts, int lanes) {
   const int64_t volume = layout.offset.size, groups = channels.groups, depth = channels.depth;
   const int64_t padded = channels.vectors * lanes, panels = channels.panels;
   const int64_t column_step = channels.depthwise ? layout.group.step : layout.output.step;
   const Buffer<T> packed = ex.scratch<T>(volume * groups * depth * padded);
   const auto pack_panel = [&](int64_t item) {
     const int64_t offset = item / panels / groups, group = item / panels % groups;
+    if (starts[offset] == starts[offset + 1]) return;  // Without pairs, it is never read.
     const int64_t column = item % panels * channels.vectors / panels * lanes;
     const int64_t stride = (item % panels + 1) * channels.vectors / panels * lanes - column;
     const int64_t used = lesser(stride, channels.width - column);

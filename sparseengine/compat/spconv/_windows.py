@@ -32,6 +32,14 @@ class Window(NamedTuple):
 
 
 @tracing.memoized
+def window_of(sizes: Cells, subm: bool, transposed: bool) -> Window:
+    """`sizes` is the five tuples of a window, joined."""
+    n = len(sizes) // 5
+    size, stride, padding, dilation, extra = (sizes[i : i + n] for i in range(0, 5 * n, n))
+    return Window(size, stride, padding, dilation, extra, subm, transposed)
+
+
+@tracing.memoized
 def geometry_of(window: Window) -> Geometry:
     size, stride, padding, dilation, extra, subm, transposed = window
     zeros = (0,) * len(size)
@@ -88,7 +96,8 @@ class IndiceData:
         self._source, self._target = (grid, grid) if window.subm else _output_grid(grid, window)
 
     def _offsets(self) -> Any:
-        source, target = sites_of(self._source.key), sites_of(self._target.key)
+        source = sites_of(self._source.key)
+        target = source if self._target is self._source else sites_of(self._target.key)
         return source.offset_map(target, geometry_of(self._window))
 
     def _input_sites(self) -> Sites:

@@ -9,7 +9,7 @@ import torch
 
 from ...._compat_api import checks, footprint
 from .._sites import Grid, Sites
-from .._windows import IndiceData, Window, geometry_of
+from .._windows import IndiceData, Window, geometry_of, window_of
 from ..core import ConvAlgo
 from .core import SparseConvTensor, _check_sparse
 from .modules import SparseModule
@@ -52,16 +52,10 @@ class WindowLayer(SparseModule):
         """With `record_voxel_count`, the most output rows so far."""
         return self._buffers.get(_MOST_VOXELS)
 
-    def _window(self) -> Window:
-        return Window(
-            tuple(self.kernel_size),
-            tuple(self.stride),
-            tuple(self.padding),
-            tuple(self.dilation),
-            tuple(self.output_padding),
-            self.subm,
-            self.transposed,
-        )
+    def _window(self, subm: bool = False) -> Window:
+        """From the attributes as they are now: programs change these lists in place."""
+        sizes = *self.kernel_size, *self.stride, *self.padding, *self.dilation, *self.output_padding
+        return window_of(sizes, subm or self.subm, self.transposed)
 
     def _input_grid(self, x: SparseConvTensor) -> Grid:
         grid = _check_sparse(x, self)._grid()
@@ -74,17 +68,17 @@ class WindowLayer(SparseModule):
     def _output(
         self, x: SparseConvTensor, features: torch.Tensor, joint: IndiceData
     ) -> SparseConvTensor:
-        y = x.replace_feature(features)
-        y.indice_dict = dict(x.indice_dict)
-        earlier = x.find_indice_pair(self.indice_key)
+        y, name = x._with_features(features), self.indice_key
+        records = y.indice_dict = dict(x.indice_dict)
+        earlier = records.get(name) if self.subm else None
         # A submanifold layer leaves a strided layer's record alone: an inverse layer may need it.
-        if self.indice_key is not None and (not self.subm or earlier is None or earlier.is_subm):
-            y.indice_dict[self.indice_key] = joint
-            if self.subm and earlier is not None:
+        if name is not None and (earlier is None or earlier._window.subm):
+            records[name] = joint
+            if earlier is not None and earlier._window != joint._window:
                 self._warn_of_other_kernel(earlier)
         if not self.subm:
             y._sites, y.spatial_shape = Sites(grid=joint._target), list(joint._target.shape)
-        if (most := self.get_max_num_voxels()) is not None:
+        if self.record_voxel_count and (most := self.get_max_num_voxels()) is not None:
             most.clamp_(min=features.shape[0])
         return y
 

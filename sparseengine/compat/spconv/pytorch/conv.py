@@ -11,7 +11,7 @@ from torch import nn
 from ...._compat_api import Epilogue, checks, convolve, fusing, tracing
 from .. import constants
 from .._sites import Grid
-from .._windows import IndiceData, Window
+from .._windows import IndiceData
 from ..core import ConvAlgo
 from ._layer import WindowLayer
 from .core import SparseConvTensor
@@ -130,30 +130,38 @@ class SparseConvolution(WindowLayer, _Convolution):
             else None
         )
 
+    def _grouped_weight(self) -> torch.Tensor:
+        """[volume, in, 1, out]"""
+        weight = self.weight
+        if self.conv1x1 or torch.is_grad_enabled() or not weight.is_contiguous():
+            return self._native_weight().unsqueeze(2)
+        # One view in place of three, each of which costs as much as a small convolution.
+        width, *kernel, depth = weight.shape
+        volume = math.prod(kernel)
+        return weight.as_strided((volume, depth, 1, width), (depth, 1, 1, volume * depth))
+
     def _convolved(
         self, x: SparseConvTensor, grid: Grid, epilogue: Epilogue | None
     ) -> SparseConvTensor:
-        weight, bias, window = self._native_weight(), self.bias, self._window()
+        features, weight, bias = x._features, self._grouped_weight(), self.bias
         pointwise = self.conv1x1 and not any(self.padding + self.output_padding)
         if pointwise or self.subm:
-            joint = IndiceData(
-                x._sites, grid, window if self.subm else Window(*window[:5], True, False)
-            )
-            # Where indices repeat, a row reads itself at the centre and the first row elsewhere.
-            distinct = grid.merge(x._features, "first")
-            out = convolve(distinct, weight, bias, joint._offsets(), 1, epilogue)
-            if grid.inverse is not None:
-                own = (x._features - grid.spread(distinct)) @ weight[len(weight) // 2]
-                out = grid.spread(out) + own
-            return x.replace_feature(out) if pointwise else self._output(x, out, joint)
+            joint = IndiceData(x._sites, grid, self._window(True))
+            if grid.inverse is None:
+                out = convolve(features, weight, bias, joint._offsets(), None, epilogue)
+            else:  # A repeated index reads itself at the centre, and the first row elsewhere.
+                distinct = grid.merge(features, "first")
+                out = grid.spread(convolve(distinct, weight, bias, joint._offsets(), None))
+                out = out + (features - grid.spread(distinct)) @ weight[len(weight) // 2, :, 0]
+            return x._with_features(out) if pointwise else self._output(x, out, joint)
         if self.inverse:
             joint = self._partner(x, grid)
-            out = convolve(x._features, weight, bias, joint._offsets().reverse(), 1, epilogue)
-            y = x.replace_feature(joint._source.spread(out))
+            out = convolve(features, weight, bias, joint._offsets().reverse(), None, epilogue)
+            y = x._with_features(joint._source.spread(out))
             y._sites, y.spatial_shape = joint._input_sites(), joint.spatial_shape
             return y
-        joint = IndiceData(x._sites, grid, window)
-        out = convolve(grid.merge(x._features, "sum"), weight, bias, joint._offsets(), 1, epilogue)
+        joint = IndiceData(x._sites, grid, self._window())
+        out = convolve(grid.merge(features, "sum"), weight, bias, joint._offsets(), None, epilogue)
         return self._output(x, out, joint)
 
     def _partner(self, x: SparseConvTensor, grid: Grid) -> IndiceData:

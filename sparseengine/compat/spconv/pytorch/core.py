@@ -106,18 +106,19 @@ class SparseConvTensor(tracing.HasCoordinates):
 
     def shadow_copy(self) -> SparseConvTensor:
         """Another tensor with the same attributes."""
+        return self._with_features(self._features)
+
+    def _with_features(self, features: torch.Tensor) -> SparseConvTensor:
         other = object.__new__(SparseConvTensor)
         other.__dict__.update(self.__dict__)
-        other.spatial_shape = list(self.spatial_shape)
+        other._features, other.spatial_shape = features, list(self.spatial_shape)
         return other
 
     __copy__ = shadow_copy
 
     def replace_feature(self, feature: torch.Tensor) -> SparseConvTensor:
         """The same indices with other features."""
-        other = self.shadow_copy()
-        other.features = feature
-        return other
+        return self._with_features(checks.matrix(feature, "features"))
 
     def select_by_index(self, valid_indices: torch.Tensor) -> SparseConvTensor:
         """The rows that a mask or an index picks."""
@@ -143,11 +144,12 @@ class SparseConvTensor(tracing.HasCoordinates):
 
     def _grid(self) -> Grid:
         """The native sites, checked against the features."""
-        device = self._features.device
-        if self._sites._indices is not None and self._sites._indices.device != device:
-            self.indices = self.indices.to(device)
+        features, indices = self._features, self._sites._indices
+        if indices is not None and indices.device != features.device:
+            self.indices = indices.to(features.device)
         grid = self._sites.grid(self.spatial_shape, self.batch_size)
-        checks.row_features(self._features, grid.rows, grid.key.device, "indices")
+        if features.shape[0] != grid.rows or indices is None:
+            checks.row_features(features, grid.rows, grid.key.device, "indices")
         return grid
 
     def _addend(self, other: object) -> Any:
