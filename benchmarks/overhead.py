@@ -42,7 +42,9 @@ def layers() -> dict[str, Callable[[], object]]:
 def report() -> None:
     calls = layers()
     # In turn, so that noise falls on all alike.
-    rounds = [[timeit.timeit(call, number=_CALLS) for call in calls.values()] for _ in range(_ROUNDS)]
+    rounds = [
+        [timeit.timeit(call, number=_CALLS) for call in calls.values()] for _ in range(_ROUNDS)
+    ]
     best = [min(times) / _CALLS for times in zip(*rounds, strict=True)]
     widths = print_header([f"{CHANNELS} channels, {ROWS} rows", "us per call", "of Conv1d"], 24)
     for name, seconds in zip(calls, best, strict=True):

@@ -94,7 +94,7 @@ def fuse(model: _Model) -> _Model:
     frozen = _whole_copy(model)
     for module in frozen.modules():
         if type(module) is nn.Sequential:
-            vars(module).setdefault("forward", FusingForward(module))
+            FusingForward.put_on(module)
     frozen.eval()
     frozen.requires_grad_(False)
     return frozen

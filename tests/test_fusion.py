@@ -1,3 +1,5 @@
+"""Convolution, norm and activation as one kernel, and the frozen copies that `fuse` makes."""
+
 import copy
 import pickle
 
@@ -6,7 +8,7 @@ import torch
 from torch import nn
 
 import sparseengine as se
-from sparseengine.nn._fused import FusedConv
+from fusing import check_fused, epilogues, trained
 
 
 def scan(device, channels=3, rows=400):
@@ -14,42 +16,19 @@ def scan(device, channels=3, rows=400):
     return se.SparseTensor(torch.randn(rows, channels), sites).to(device)
 
 
-def trained(model, device):
-    for norm in model.modules():
-        if isinstance(norm, nn.BatchNorm1d) and norm.track_running_stats:
-            for vector in (norm.running_mean, norm.running_var, *norm.parameters()):
-                nn.init.uniform_(vector, 0.5, 1.5)
-    return model.to(device).eval()
+def chain(container=nn.Sequential):
+    return container(se.nn.Conv(3, 3), se.nn.BatchNorm(3), se.nn.ReLU())
 
 
-def count(model, kind):
-    return sum(isinstance(module, kind) for module in model.modules())
-
-
-def fused_and_equal(model, device):
-    model, x = trained(model, device), scan(device)
-    before = copy.deepcopy(model.state_dict())
-    fused = se.fuse(model)
-    with torch.no_grad():
-        torch.testing.assert_close(fused(x).features, model(x).features, rtol=1e-4, atol=1e-4)
-    torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
-    return fused
-
-
-class Custom(nn.Module):
-    def __init__(self, run):
-        super().__init__()
-        self.conv, self.norm, self.relu = se.nn.Conv(3, 3), se.nn.BatchNorm(3), se.nn.ReLU()
-        self.run = run
-
-    def forward(self, x):
-        return self.run(self, x)
-
-
-def test_unet_keeps_no_norm(device):
-    fused = fused_and_equal(se.models.MinkUNet(3, 5, "small"), device)
-    assert count(fused, nn.BatchNorm1d) == 0
-    assert not any(parameter.requires_grad for parameter in fused.parameters())
+def test_a_unet_fuses_every_norm_also_without_fuse(device):
+    model, x = se.models.MinkUNet(3, 5, "small"), scan(device)
+    norms = sum(isinstance(module, nn.BatchNorm1d) for module in model.modules())
+    assert check_fused(model, x)[0] == norms
+    assert not any(parameter.requires_grad for parameter in se.fuse(model).parameters())
+    with torch.no_grad(), epilogues(x.features) as seen:
+        model(x)
+        model.train()(x)
+    assert seen["norms"] == norms
 
 
 @pytest.mark.parametrize("container", [se.nn.Sequential, nn.Sequential])
@@ -57,113 +36,159 @@ def test_unet_keeps_no_norm(device):
 def test_chains(device, container, groups):
     model = container(
         se.nn.Conv(3, 6, 2, 2),
-        se.nn.BatchNorm(6),
-        se.nn.LeakyReLU(0.2),
+        nn.Sequential(se.nn.BatchNorm(6), se.nn.LeakyReLU(0.2)),
         se.nn.ConvTranspose(6, 6, 2, 2, groups=groups, bias=False),
         se.nn.BatchNorm(6, affine=False),
         se.nn.Conv(6, 19),
-        se.nn.ReLU(),
+        se.nn.ReLU(inplace=True),
     )
-    fused = fused_and_equal(model, device)
-    assert (count(fused, nn.BatchNorm1d), count(fused, FusedConv)) == (0, 2)
+    assert check_fused(model, scan(device)) == (2, 2)
 
 
-def keeps_the_raw_output(net, x):
-    y = net.conv(x)
-    return net.norm(y) + y
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.devices("cpu", "portable", "cuda")
+def test_under_autocast(device, dtype):
+    model, x = trained(se.nn.BasicBlock(3, 8), device), scan(device)
+    with torch.autocast(device.type, dtype):
+        got, want = se.fuse(model)(x).features, model(x).features
+    torch.testing.assert_close(got, want, rtol=0.05, atol=0.05)
+
+
+class Net(nn.Module):
+    def __init__(self, run):
+        super().__init__()
+        self.conv, self.norm, self.chain = se.nn.Conv(3, 3), se.nn.BatchNorm(3), chain()
+        self.unit = se.nn.ConvNorm(se.nn.Conv(3, 3))
+        self.register_buffer("calls", torch.zeros(()))
+        self.run, self.past = run, []
+
+    def forward(self, x, *args, **kwargs):
+        return self.run(self, x, *args, **kwargs)
+
+
+def keeps_an_output(net, x):
+    net.skip = net.conv(x)
+    return net.norm(net.skip) + net.skip
+
+
+def keeps_state(net, x):
+    net.calls += 1
+    net.past.append(net.chain(x))
+    return net.past[0] * (len(net.past) + net.calls)
+
+
+def taps_a_chain(net, x):
+    taps = [x]
+    for layer in net.chain:
+        taps.append(layer(taps[-1]))
+    return se.cat(taps)
+
+
+def changes_a_norm(net, x):
+    y = net.chain(x)
+    net.chain[1].running_mean = net.chain[1].running_mean + 1
+    return y + net.chain(x)
+
+
+def hooks_a_layer(net, x):
+    seen = []
+    with net.unit.conv.register_forward_hook(lambda module, args, y: seen.append(y)):
+        return net.unit(x) + seen[0]
 
 
 @pytest.mark.parametrize(
     ("run", "norms"),
     [
-        (lambda net, x: net.relu(net.norm(net.conv(x))), 0),
-        (lambda net, x: net.relu(net.relu(net.norm(net.conv(x))) - x), 0),
-        (lambda net, x: se.cat(net.norm(net.conv(x)), x), 0),
-        (keeps_the_raw_output, 1),
-        (lambda net, x: net.conv(net.norm(net.conv(x))), 1),
-        (lambda net, x: net.norm(net.conv(x), x), 1),
-        (lambda net, x: net.norm(net.conv(x)) * net.conv.weight.sum(), 1),
-        (lambda net, x: net.norm(net.conv(x)) if x.features.sum() != 0 else x, 1),
+        (keeps_an_output, 0),
+        (keeps_state, 1),
+        (taps_a_chain, 0),
+        (changes_a_norm, 2),
+        (hooks_a_layer, 0),
+        (lambda net, x: net.chain(x) + net.chain[0](x), 1),
+        (lambda net, x: net.chain[1:](net.chain[0](x)), 0),
+        (lambda net, x: net.unit(x, x) + net.unit.conv(x), 1),
+        (lambda net, x: net.unit(x) * net.unit.conv.weight.sum() * net.unit.norm.eps, 1),
+        (lambda net, x: net.chain(x) if type(net.chain) is nn.Sequential else x, 1),
+        (lambda net, x: net.chain(x) if isinstance(net.chain[1], nn.BatchNorm1d) else x, 1),
+        (lambda net, x: net.chain.train()(x), 0),
+        (lambda net, x: net.unit(x, se.SparseTensor(x.features.flip(0), x.coordinates.flip(0))), 1),
     ],
 )
-def test_a_forward_is_fused_only_where_that_is_exact(device, run, norms):
-    assert count(fused_and_equal(Custom(run), device), nn.BatchNorm1d) == norms
+def test_the_copy_equals_the_model_whatever_its_forward_does(device, run, norms):
+    assert check_fused(Net(run), scan(device))[0] == norms
 
 
-class NormOnRequest(Custom):
-    def forward(self, x, skip=None):
-        y = self.conv(x)
-        return y if skip is None else self.norm(y) + skip
+def optional_norm(net, x, raw=False, **options):
+    y = net.conv(x)
+    return y if raw is True or options.get("skip") else net.norm(y)
 
 
-class OptionalSkip(Custom):
-    def forward(self, x, skip=None):
-        y = self.norm(self.conv(x))
-        return y if skip is None else y + skip
+@pytest.mark.parametrize("options", [{}, {"raw": True}, {"skip": 1}])
+def test_arguments_may_change_the_wiring(options):
+    check_fused(Net(optional_norm), scan("cpu"), **options)
 
 
-@pytest.mark.parametrize(("kind", "norms"), [(NormOnRequest, 1), (OptionalSkip, 0)])
-def test_an_optional_argument_may_change_the_wiring(device, kind, norms):
-    assert count(fused_and_equal(kind(None), device), nn.BatchNorm1d) == norms
-
-
-class Chained(nn.Module):
+class WithClosures(nn.Module):
     def __init__(self):
         super().__init__()
-        self.chain = se.nn.Sequential(se.nn.Conv(3, 3), se.nn.BatchNorm(3), se.nn.ReLU())
+        self.chain, self.taps = chain(), {}
+        self.chain[0].register_forward_hook(lambda *call: setattr(self, "raw", call[-1]))
+        self.chain[1].register_forward_hook(lambda m, x, y, taps=self.taps: taps.update(norm=y))
+        self.again = [lambda x: self.chain(x)]
 
     def forward(self, x):
-        return self.chain(x) if x.features.sum() != 0 else x
+        return self.again[0](x) + self.raw + self.taps["norm"]
 
 
-class Sliced(Chained):
-    def forward(self, x):
-        y = self.chain[0](x)
-        return self.chain[1:](y) + y
+def test_hooks_and_lambdas_act_on_the_copy():
+    model = trained(WithClosures(), "cpu")
+    model(scan("cpu"))  # Leaves outputs that have a history on the module.
+    check_fused(model, scan("cpu"))
+    fused, x = se.fuse(model), scan("cpu")
+    want = model(x).features
+    nn.init.zeros_(model.chain[0].weight)
+    assert torch.equal(fused(x).features, want)
 
 
-class Tapped(Chained):
-    def forward(self, x):
-        taps = [x] if x.features.sum() != 0 else []
-        for layer in self.chain:
-            taps.append(layer(taps[-1]))
-        return se.cat(taps)
-
-
-@pytest.mark.parametrize(("kind", "norms"), [(Chained, 0), (Sliced, 1), (Tapped, 1)])
-def test_an_untraceable_forward_may_take_a_chain_apart(device, kind, norms):
-    assert count(fused_and_equal(kind(), device), nn.BatchNorm1d) == norms
-
-
-def test_layers_that_are_not_plain_stay(device):
+def test_layers_that_are_not_plain_run_as_they_are(device):
     class Squared(se.nn.Conv):
         def forward(self, x):
             return super().forward(x) * super().forward(x)
 
-    shared, hooked = se.nn.BatchNorm(3), se.nn.Conv(3, 3)
+    hooked, patched, scaled = (se.nn.Conv(3, 3) for _ in range(3))
     hooked.register_forward_hook(lambda module, args, y: y + 1)
-    model = se.nn.Sequential(
-        se.nn.Conv(3, 3),
-        shared,
-        se.nn.Conv(3, 3),
-        shared,
-        hooked,
-        se.nn.BatchNorm(3),
-        Squared(3, 3),
-        se.nn.BatchNorm(3),
-        se.nn.Conv(3, 3),
-        se.nn.BatchNorm(3, track_running_stats=False),
-    )
-    assert count(fused_and_equal(model, device), nn.BatchNorm1d) == 4
+    patched.forward = lambda x: x
+    nn.utils.parametrizations.weight_norm(scaled)
+    pairs = [(conv, se.nn.BatchNorm(3)) for conv in (hooked, patched, scaled, Squared(3, 3))]
+    pairs.append((se.nn.Conv(3, 3), se.nn.BatchNorm(3, track_running_stats=False)))
+    pairs.append((se.nn.Conv(3, 3), se.nn.LeakyReLU(-0.5)))
+    model = se.nn.Sequential(*(layer for pair in pairs for layer in pair))
+    assert check_fused(model, scan(device)) == (0, 0)
+
+
+def test_a_norm_of_another_width_is_still_an_error():
+    model = se.fuse(nn.Sequential(se.nn.Conv(3, 4), se.nn.BatchNorm(1)))
+    with pytest.raises(ValueError, match="4 channels"):
+        model(scan("cpu"))
 
 
 def test_input_gradient_pickling_and_zero_rows(device):
-    model, x = trained(se.nn.BasicBlock(3, 8, stride=2), device), scan(device)
-    fused = pickle.loads(pickle.dumps(se.fuse(model)))
+    model = trained(nn.Sequential(chain(), se.nn.BasicBlock(3, 8, stride=2)), device)
+    fused, x = pickle.loads(pickle.dumps(copy.deepcopy(se.fuse(model)))), scan(device)
+    with epilogues(x.features) as seen:
+        assert fused(scan(device, rows=0)).features.shape == (0, 8)
+    assert seen["norms"] == 4
     x.features.requires_grad_()
     got, want = (torch.autograd.grad(net(x).features.sum(), x.features) for net in (fused, model))
     torch.testing.assert_close(got, want, rtol=1e-4, atol=1e-4)
-    assert fused(scan(device, rows=0)).features.shape == (0, 8)
+
+
+def test_a_replica_runs_its_own_layers():
+    """As `torch.nn.parallel.replicate` makes one for each GPU."""
+    fused, x = se.fuse(chain()), scan("cpu")
+    replica = fused._replicate_for_data_parallel()
+    replica[0] = nn.Identity()
+    assert torch.equal(replica(x).features, fused[1:](x).features)
 
 
 @pytest.mark.parametrize("rows", [50, 3000])

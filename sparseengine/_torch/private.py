@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+
 import torch
 from torch import Tensor, nn
 from torch.autograd import forward_ad
@@ -25,6 +27,17 @@ def has_hooks(module: nn.Module) -> bool:
 def children_by_name(module: nn.Module) -> dict[str, nn.Module | None]:
     """Unlike `named_children`, this lists a shared child under each of its names."""
     return module._modules
+
+
+def keep_from_replicas(module: nn.Module, name: str) -> None:
+    """For an attribute that is bound to this module, which `replicate` would hand to each copy."""
+    vars(module)["_replicate_for_data_parallel"] = functools.partial(_replica_without, module, name)
+
+
+def _replica_without(module: nn.Module, name: str) -> nn.Module:
+    replica = nn.Module._replicate_for_data_parallel(module)
+    del vars(replica)[name], vars(replica)["_replicate_for_data_parallel"]
+    return replica
 
 
 def in_forward_mode() -> bool:

@@ -145,12 +145,22 @@ def untraced_methods(cls: _Class) -> _Class:
 
 
 def memoized(function: _Function) -> _Function:
-    """For a pure function of plain values. `torch.compile` takes its result for a constant."""
+    """`lru_cache` for a pure function of plain values, which `torch.compile` traces as it is."""
     remembered = functools.lru_cache(1024)(function)
 
-    def constant(*args: Any) -> Any:
+    def lookup(*args: Any) -> Any:
+        return function(*args) if is_dynamo_compiling() else remembered(*args)
+
+    return cast(_Function, lookup)
+
+
+def constant_result(function: _Function) -> _Function:
+    """As `memoized`, for a function that cannot be traced: the compiler runs it instead."""
+    remembered = functools.lru_cache(1024)(function)
+
+    def lookup(*args: Any) -> Any:
         return remembered(*args)
 
     # As torch.compiler.assume_constant_result, which would import the compiler.
-    constant._dynamo_marked_constant = True  # type: ignore[attr-defined]
-    return cast(_Function, constant)
+    lookup._dynamo_marked_constant = True  # type: ignore[attr-defined]
+    return cast(_Function, lookup)

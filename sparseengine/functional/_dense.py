@@ -155,8 +155,10 @@ def to_coo(
         raise ValueError(
             f"a COO tensor of size {list(size)} is beyond torch's limit of 2^63 elements"
         )
+    # Coalescing copies the features, except for a single row.
+    features = x.features.clone() if len(x) < 2 else x.features
     return torch.sparse_coo_tensor(
-        _indices(x._sites, first), x.features, size, check_invariants=False
+        _indices(x._sites, first), features, size, check_invariants=False
     ).coalesce()
 
 

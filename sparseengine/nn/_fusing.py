@@ -15,7 +15,7 @@ import torch
 from torch import nn
 
 from .._primitives.define import wants_gradient
-from .._torch.private import has_hooks
+from .._torch.private import has_hooks, keep_from_replicas
 from .._torch.tracing import untraced_if_live
 from ..functional._gemm import Epilogue
 
@@ -36,6 +36,12 @@ class FusingForward:
 
     def __call__(self, input: Any) -> Any:
         return run_chain(self.chain, input, nn.Sequential, lambda layer, x, _: layer(x))
+
+    @staticmethod
+    def put_on(chain: nn.Sequential) -> None:
+        if "forward" not in vars(chain):
+            vars(chain)["forward"] = FusingForward(chain)
+            keep_from_replicas(chain, "forward")
 
 
 def is_stock(layer: Any, kinds: Any) -> bool:

@@ -1,30 +1,21 @@
 """`fuse` on models that are written for the two layers."""
 
 import pytest
-import torch
 from torch import nn
-from torch.testing import assert_close
 
-import sparseengine as se
 from compat.samples import ME, cloud, spconv, voxels
+from fusing import check_fused
 
 blocks, gated = ME.modules.resnet_block, ME.modules.senet_block
 
 
-def norms_in(model):
-    return [m for m in model.modules() if isinstance(m, nn.BatchNorm1d | nn.SyncBatchNorm)]
+def fused_norms(model, x):
+    x.features.detach_()
+    return check_fused(model.to(x.features.dtype), x)[0]
 
 
-def check_fused(model, x, norms_left=0):
-    model.to(x.features.device, x.features.dtype).eval()
-    for norm in norms_in(model):
-        for values in (norm.running_mean, norm.running_var, norm.weight, norm.bias):
-            nn.init.uniform_(values, 0.5, 2)
-    want, fused = model(x).features, se.fuse(model)
-    assert len(norms_in(fused)) == norms_left
-    assert_close(fused(x).features, want)
-    assert torch.equal(model(x).features, want)
-    return fused
+def grown():
+    return ME.MinkowskiConvolution(3, 3, 3, expand_coordinates=True, dimension=2)
 
 
 def conv_norm(channels, size=3, stride=1):
@@ -46,20 +37,21 @@ def conv_norm(channels, size=3, stride=1):
 def test_minkowski_convolutions(device, name, arguments, bias):
     conv = getattr(ME, f"Minkowski{name}")(*arguments, bias=bias, dimension=2)
     norm = (ME.MinkowskiSyncBatchNorm if bias else ME.MinkowskiBatchNorm)(conv.out_channels)
-    fused = check_fused(nn.Sequential(conv, norm, ME.MinkowskiReLU()), cloud(device, step=2))
-    assert fused[0].bias.shape == (1, conv.out_channels)
+    assert fused_norms(nn.Sequential(conv, norm, ME.MinkowskiReLU()), cloud(device, step=2)) == 1
 
 
 @pytest.mark.parametrize(
-    "make",
+    ("make", "norms"),
     [
-        lambda: blocks.BasicBlock(3, 3, dimension=2),
-        lambda: blocks.Bottleneck(3, 2, 2, downsample=conv_norm(8, 1, 2), dimension=2),
-        lambda: gated.SEBasicBlock(3, 3, reduction=1, D=2),
+        (lambda: blocks.BasicBlock(3, 3, dimension=2), 2),
+        (lambda: blocks.Bottleneck(3, 2, 2, downsample=conv_norm(8, 1, 2), dimension=2), 4),
+        # Its shortcut has other sites than its last convolution.
+        (lambda: blocks.BasicBlock(3, 3, downsample=grown(), dimension=2), 1),
+        (lambda: gated.SEBasicBlock(3, 3, reduction=1, D=2), 1),
     ],
 )
-def test_minkowski_blocks(device, make):
-    check_fused(make(), cloud(device))
+def test_minkowski_blocks(device, make, norms):
+    assert fused_norms(make(), cloud(device)) == norms
 
 
 def test_a_forward_with_minkowski_functions(device):
@@ -74,7 +66,7 @@ def test_a_forward_with_minkowski_functions(device):
             read_twice = self.right(y)
             return ME.cat(y, self.right_norm(read_twice), read_twice)
 
-    check_fused(Branches(), cloud(device), norms_left=1)
+    assert fused_norms(Branches(), cloud(device)) == 0
 
 
 def test_minkowski_layers_that_must_stay(device):
@@ -83,7 +75,7 @@ def test_minkowski_layers_that_must_stay(device):
             return super().forward(x) * 2
 
     side_by_side = ME.MinkowskiStackSum(*conv_norm(3))
-    check_fused(nn.Sequential(side_by_side, conv_norm(3)[0], Doubled(3)), cloud(device), 2)
+    assert fused_norms(nn.Sequential(side_by_side, conv_norm(3)[0], Doubled(3)), cloud(device)) == 0
 
 
 @pytest.mark.parametrize("bias", [False, True])
@@ -97,7 +89,14 @@ def test_a_spconv_chain(device, bias):
         spconv.SparseConvTranspose3d(4, 2, 2, 2, bias=bias),
     ]
     layers = [m for conv in convs for m in (conv, nn.BatchNorm1d(conv.out_channels), nn.ReLU())]
-    check_fused(spconv.SparseSequential(*layers), voxels(device))
+    assert fused_norms(spconv.SparseSequential(*layers), voxels(device)) == len(convs)
+
+
+def test_spconv_with_repeated_indices(device):
+    x = voxels(device)
+    x = spconv.SparseConvTensor(x.features.detach(), x.indices // 2, x.spatial_shape, 2)
+    layers = spconv.SubMConv3d(3, 4, 3), spconv.SparseBatchNorm(4), spconv.SparseReLU()
+    assert fused_norms(spconv.SparseSequential(*layers), x) == 0
 
 
 def through_method(block, x):
@@ -129,19 +128,19 @@ def reading_the_tensor_twice(block, x):
 
 
 @pytest.mark.parametrize(
-    ("step", "norms_left"),
+    "step",
     [
-        (through_method, 0),
-        (after_asking_for_the_method, 0),
-        (with_an_addend, 0),
-        (reading_the_features_twice, 1),
-        (reading_the_tensor_twice, 1),
+        through_method,
+        after_asking_for_the_method,
+        with_an_addend,
+        reading_the_features_twice,
+        reading_the_tensor_twice,
     ],
 )
-def test_spconv_blocks(device, step, norms_left):
+def test_spconv_blocks(device, step):
     class Block(spconv.SparseModule):
         forward = step
 
     block = Block()
     block.conv, block.norm = spconv.SubMConv3d(3, 3, 3), nn.BatchNorm1d(3)
-    check_fused(spconv.SparseSequential(block), voxels(device), norms_left)
+    assert fused_norms(spconv.SparseSequential(block), voxels(device)) == 0

@@ -3,6 +3,7 @@
 import copy
 import io
 import pickle
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -295,3 +296,30 @@ def test_to_changes_the_features_alone_and_passes_gradients(device):
     assert sites_of(F.unpool(y, 2)) == sites_of(F.unpool(x, 2)) and x.to(device).key == x.key
     (y.features.sum() + field.features.sum()).backward()
     assert (x.features.grad == 2).all() and not y.detach().features.requires_grad
+
+
+@pytest.mark.parametrize("make", [partial(se.nn.Conv, 2, 2), se.nn.SumPool])
+def test_a_layer_follows_a_change_of_its_settings(make):
+    x = se.SparseTensor.from_dense(torch.randn(1, 2, 5, 5, 5))
+    layer, dilated = make(3, 1), make(3, 1, dilation=2)
+    dilated.load_state_dict(layer.state_dict())
+    plain = layer(x).features
+    assert b"_coords" not in pickle.dumps(layer)
+    layer.dilation = 2
+    assert torch.equal(layer(x).features, dilated(x).features)
+    layer.dilation = [2, 2, 2]
+    layer(x)
+    layer.dilation[:] = 1, 1, 1
+    assert torch.equal(layer(x).features, plain)
+
+
+def test_results_never_share_memory_with_another_tensor():
+    """Also where rows happen to need no work, so that in-place layers are safe on any input."""
+    field = se.TensorField(-torch.ones(3, 1), torch.arange(3.0)[:, None])
+    x = se.SparseTensor(-torch.ones(1, 1), torch.tensor([[0, 0]]))
+    coo = x.to_coo().clone()
+    voxelized = [field.voxelize(1.0, reduce) for reduce in ("first", "mean", "sum", "max")]
+    for y in (*voxelized, se.functional.union(x), se.SparseTensor.from_dense(coo), x[:]):
+        se.nn.ReLU(inplace=True)(y)
+    x.to_coo().values().zero_()
+    assert all((values == -1).all() for values in (field.features, x.features, coo.values()))

@@ -158,3 +158,20 @@ def test_mistakes_are_named():
             MapPlan.from_json(text)
     with pytest.raises(RuntimeError, match="MapPlan"):
         torch.export.export(model, (x,), strict=False)
+
+
+@pytest.mark.parametrize(
+    ("options", "bounds"), [({"dilation": 2}, 10), ({"padding": 1}, 10), ({}, 11)], ids=str
+)
+def test_another_plans_maps_are_refused(options, bounds):
+    model, x = se.nn.Conv(3, 3, sites="window").double(), scan(0, 50, bounds=10)
+    other = se.nn.Conv(3, 3, sites="window", **options).double()
+    y = scan(0, 50, bounds=bounds)
+    foreign = {name: tensor.clone() for name, tensor in MapPlan(other, y).build(y).items()}
+    plan = MapPlan(model, x)
+    with pytest.raises(ValueError, match="another plan"):
+        plan.wrap(model)(x.features, foreign)
+    with pytest.raises((ValueError, KeyError), match="plan_"):
+        export(plan.wrap(model), plan, x).module()(x.features, foreign)
+    equal = MapPlan(copy.deepcopy(model), scan(1, 99, bounds=10))
+    assert torch.equal(plan.wrap(model)(x.features, equal.build(x)), model(x).features)

@@ -53,6 +53,7 @@ void convolve(Executor& ex, const simd::Kernels<T>& kernels, simd::Convolution<T
     const int64_t end = lesser(rows, (run + 1) * blocks / runs * block_rows);
     seek(pairs, 0, pairs.volume, begin, cursors[worker]);
     for (int64_t first = begin; first < end; first += block_rows) {
+      poll_interrupt();
       const simd::ConvolutionBlock<T> block{first,
                                             lesser(end, first + block_rows),
                                             share * panels / shares,

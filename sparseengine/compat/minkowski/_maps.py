@@ -12,7 +12,7 @@ from ._key import CoordinateMapKey
 from .MinkowskiKernelGenerator import KernelGenerator, region_shape
 
 
-@tracing.memoized
+@tracing.constant_result
 def _geometry(
     region_type: RegionType,
     cells: Any,
