@@ -2,13 +2,17 @@
 
 import gc
 import multiprocessing
+import pickle
 import random
 import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
 
 import sparseengine as se
+from core.cases import run_python
 from sparseengine._backends import native
 
 MB = 1 << 20
@@ -21,18 +25,18 @@ def block(megabytes):
 def wait_until_nothing_is_kept():
     gc.collect()
     deadline = time.monotonic() + 60
-    while native.host.block_usage()[1] and time.monotonic() < deadline:
+    while native.outputs.usage()[1] and time.monotonic() < deadline:
         time.sleep(0.05)
-    assert native.host.block_usage()[1] == 0
+    assert native.outputs.usage()[1] == 0
 
 
 def test_the_cache_is_bounded_by_the_peak_and_empties_itself():
     block(1)
     wait_until_nothing_is_kept()
-    before = native.host.block_usage()[0]
+    before = native.outputs.usage()[0]
     for size in (40, 3, 17, 29, 5, 39, 8, 21):
         block(size)
-        used, kept = native.host.block_usage()
+        used, kept = native.outputs.usage()
         assert used == before
         assert kept <= 40 * MB
     wait_until_nothing_is_kept()
@@ -92,3 +96,72 @@ def test_blocks_never_share_pages_while_sizes_keep_changing():
             assert tensor.min() == tensor.max() == mark
             del tensor
         live[slot] = block(rng.uniform(1, 14)).fill_(turn % 251), turn % 251
+
+
+def test_a_block_is_reused_only_after_its_storage_is_dropped() -> None:
+    storage = block(11).untyped_storage()
+    address = storage.data_ptr()
+    second = block(11)
+    assert second.data_ptr() != address
+    del storage
+    assert native.outputs.usage()[1] >= 11 * MB
+    assert block(11).data_ptr() == address
+
+
+def test_an_output_can_be_resized() -> None:
+    out = large_output()[0].detach()
+    out.resize_(400_000, 16)[40_000:] = 2
+    assert out[:40_000].eq(1).all() and out[40_000:].eq(2).all()
+    out = large_output()[0].detach().resize_(0)
+    assert torch.add(torch.ones(100_000, 16), 2, out=out).eq(3).all()
+    out = large_output()[0].detach()
+    assert out.set_(out.untyped_storage(), 0, (80_000, 16)).fill_(4).sum() == 4 * 80_000 * 16
+
+
+def test_an_output_can_be_freed_and_restored_as_fsdp_does() -> None:
+    out = large_output()[0].detach()
+    assert out.untyped_storage().resize_(0).nbytes() == 0
+    out.untyped_storage().resize_(out.nbytes)
+    assert out.fill_(5).eq(5).all()
+
+
+def test_a_stored_output_carries_no_spare_memory() -> None:
+    block(2.1)
+    out = block(2).fill_(1)
+    assert pickle.loads(pickle.dumps(out)).untyped_storage().nbytes() == 2 * MB
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        torch.Tensor.share_memory_,
+        torch.Tensor.numpy,
+        lambda tensor: tensor.resize_(9 * MB),
+        lambda tensor: tensor.untyped_storage().resize_(0),
+    ],
+)
+def test_a_changed_storage_is_not_handed_out_again(change: Callable[..., object]) -> None:
+    change(block(7))
+    storage = block(7).untyped_storage()
+    assert (storage.nbytes(), storage.resizable(), storage.is_shared()) == (7 * MB, True, False)
+
+
+def test_threads_never_get_the_same_block() -> None:
+    def work(mark: int) -> bool:
+        return all(block(1 + turn % 3).fill_(mark).eq(mark).all() for turn in range(60))
+
+    with ThreadPoolExecutor(4) as pool:
+        assert all(pool.map(work, range(4)))
+
+
+def test_the_cache_can_be_switched_off(monkeypatch: pytest.MonkeyPatch) -> None:
+    code = (
+        "import torch; from sparseengine._backends import native\n"
+        "out = native.empty((1 << 20,), torch.float32, torch.device('cpu'))\n"
+        "assert native.outputs.usage() == (0, 0)"
+    )
+    monkeypatch.setenv("SPARSEENGINE_BLOCK_CACHE", "0")
+    run_python(code)
+    monkeypatch.setenv("SPARSEENGINE_BLOCK_CACHE", "off")
+    with pytest.raises(AssertionError, match="BLOCK_CACHE must be 0, 1 or unset, got 'off'"):
+        run_python(code)

@@ -4,18 +4,8 @@
 
 #include "bindings/casters.h"
 
-#ifndef __CUDACC__
-#include "runtime/cpu/block_cache.h"
-#endif
-
 namespace se {
 namespace {
-
-// Memory for torch.frombuffer, which keeps this object for as long as the tensor's storage lives.
-struct HostBlock {
-  std::shared_ptr<void> memory;
-  int64_t bytes;
-};
 
 struct Torch {
   py::object allocate, current_stream, get_num_threads;
@@ -78,14 +68,11 @@ void bind_runtime(py::module_& module) {
 #ifndef __CUDACC__
   watch_signals();
   module.def("borrow_openmp", &borrow_openmp);
-  py::class_<HostBlock>(module, "HostBlock", py::buffer_protocol(), py::module_local())
-      .def(py::init([](int64_t bytes) { return HostBlock{allocate_host(bytes), bytes}; }))
-      .def_buffer([](HostBlock& block) {
-        return py::buffer_info(static_cast<uint8_t*>(block.memory.get()), block.bytes);
-      });
-  module.def("block_usage", [] {
-    const BlockUsage usage = block_usage();
-    return std::make_pair(usage.used, usage.kept);
+  module.def("advise_huge_pages", [](std::uintptr_t address, int64_t bytes) {
+    advise_huge_pages(reinterpret_cast<void*>(address), bytes);
+  });
+  module.def("discard_pages", [](std::uintptr_t address, int64_t bytes) {
+    discard_pages(reinterpret_cast<void*>(address), bytes);
   });
   module.def("set_shuffled", &Executor::set_shuffled);
   module.def("reads", &Executor::reads);

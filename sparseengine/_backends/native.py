@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING
 import torch
 
 from . import streams
+from .output_cache import OutputCache
 
 _PACKAGE = __name__.partition(".")[0]
 _CPU = torch.device("cpu")
@@ -51,6 +52,13 @@ def _find_openmp() -> int:
     return ctypes.cast(entry, ctypes.c_void_p).value or 0
 
 
+def _wants_block_cache() -> bool:
+    wanted = os.environ.get("SPARSEENGINE_BLOCK_CACHE") or "1"
+    if wanted not in ("0", "1"):
+        raise ValueError(f"SPARSEENGINE_BLOCK_CACHE must be 0, 1 or unset, got {wanted!r}")
+    return wanted == "1"
+
+
 if TYPE_CHECKING:
     from .. import _C as host
 else:
@@ -66,6 +74,8 @@ host.connect(allocate, None)
 host.borrow_openmp(OPENMP_ENTRY)
 if _forced := os.environ.get("SPARSEENGINE_ISA"):
     host.use_instruction_set(_forced)
+_REUSES_BLOCKS = _wants_block_cache()
+outputs = OutputCache(host.advise_huge_pages, host.discard_pages)
 
 
 def cuda_build_note() -> str:
@@ -110,13 +120,7 @@ def home_of(device: torch.device) -> tuple[ModuleType, torch.device]:
 def empty(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> torch.Tensor:
     """`torch.empty` for a kernel's output. Large host tensors reuse memory that is paged in."""
     nbytes = math.prod(shape) * dtype.itemsize
-    if not _REUSED_BYTES <= nbytes < 2**60 or device.type != "cpu":
+    if not _REUSED_BYTES <= nbytes < 2**60 or device.type != "cpu" or not _REUSES_BLOCKS:
         return torch.empty(size=shape, dtype=dtype, device=device)  # By keyword parses faster.
-    try:
-        block = host.HostBlock(nbytes)
-    except MemoryError:
-        return torch.empty(shape, dtype=dtype, device=device)  # Raises torch's usual error.
-    # Not the view itself: autograd forbids changing such an output in place.
-    shaped = torch.frombuffer(block, dtype=dtype).view(shape)
-    tensor = torch.empty(0, dtype=dtype, device=device)
-    return tensor.set_(shaped.untyped_storage(), 0, shape, shaped.stride())
+    # Not a view: autograd forbids changing such an output in place.
+    return torch.empty(0, dtype=dtype, device=device).set_(outputs.take(nbytes)).resize_(shape)

@@ -9,8 +9,8 @@ namespace se {
 // Asks for huge pages under a fresh allocation, where the system offers them.
 void advise_huge_pages(void* address, int64_t bytes);
 
-// From this size on, allocate_host reuses blocks; see block_cache.h.
-constexpr int64_t kCachedBytes = 1 << 20;
+// Hands the pages of an allocation back to the system before it is freed; malloc might keep them.
+void discard_pages(void* address, int64_t bytes);
 
 // Uninitialised and aligned to a cache line. Throws std::bad_alloc.
 std::shared_ptr<void> allocate_host(int64_t bytes);
