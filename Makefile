@@ -11,13 +11,16 @@ ifeq ($(shell nvidia-smi -L 2>/dev/null | grep -c GPU),0)
 export SPARSEENGINE_CUDA ?= 0
 endif
 
-.PHONY: demo test native-test lint format bench sanitize clean
+.PHONY: demo test test-slow native-test lint format bench sanitize clean
 
 demo: $(VENV)/.built
 	$(PYTHON) -m sparseengine train $(ARGS)
 
 test: $(VENV)/.built $(VENV)/.extra-test
-	$(PYTHON) -m pytest -q $(ARGS)
+	$(PYTHON) -m pytest -q -m "not slow and not large" $(ARGS)
+
+test-slow: $(VENV)/.built $(VENV)/.extra-test
+	$(PYTHON) -m pytest -q -m "slow and not large" $(ARGS)
 
 # tests/native links csrc without its bindings, which shows that the rest needs no Python.
 NATIVE_BUILD ?= build/native

@@ -158,6 +158,7 @@ def run_rank(rank, folder):
 
 
 @pytest.mark.skipif(not dist.is_available(), reason="needs torch.distributed")
+@pytest.mark.slow
 def test_two_ranks_share_the_tiles_and_each_other_s_failures(tmp_path):
     io.write_points(tmp_path / "disk0" / "a.ply", make_scene())
     ranks = [subprocess.Popen([sys.executable, __file__, rank, tmp_path]) for rank in "01"]

@@ -16,21 +16,23 @@ from collections.abc import Callable
 
 import torch
 
+from .._torch.private import storage_users
+
 IDLE_SECONDS = 2.0
 
 _Advice = Callable[[int, int], None]  # Takes an address and a number of bytes.
 
 
 class _Block:
-    __slots__ = ("handle", "nbytes", "storage")
+    __slots__ = ("nbytes", "storage")
 
     def __init__(self, nbytes: int) -> None:
         self.storage = torch.UntypedStorage(nbytes, device="cpu")
-        self.handle, self.nbytes = self.storage._cdata, nbytes
+        self.nbytes = nbytes
 
     def references(self) -> tuple[int, int]:
         """From tensors, and from Python."""
-        return torch._C._storage_Use_Count(self.handle), sys.getrefcount(self.storage)
+        return storage_users(self.storage), sys.getrefcount(self.storage)
 
     def is_as_made(self) -> bool:
         """False after `resize_`, `share_memory_` or `numpy`."""

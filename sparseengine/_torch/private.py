@@ -54,6 +54,11 @@ def storage_owner(tensor: Tensor) -> Tensor:
     return tensor if tensor._base is None else tensor._base
 
 
+def storage_users(storage: torch.UntypedStorage) -> int:
+    """Grows by one with each tensor on the storage."""
+    return torch._C._storage_Use_Count(storage._cdata)
+
+
 def raw_stream(device_index: int) -> int:
     """The handle of the current CUDA stream, without the cost of a `Stream` object."""
     return torch._C._cuda_getCurrentRawStream(device_index)

@@ -82,6 +82,11 @@ LONG_CALLS: dict[str, Call] = {
     "points in boxes": lambda: ops.points_in_boxes_part(
         torch.rand(1, 300_000, 3) + 9, torch.rand(1, 100_000, 7)
     ),
+    "convolution": lambda: se.functional.conv(
+        line(20_000).with_features(torch.ones(20_000, 256)),
+        torch.ones(129, 256, 256),
+        kernel_size=129,
+    ),
     "roi align": lambda: ops.roi_align(
         torch.ones(1, 128, 8, 8), torch.tensor([[0.0, 0, 0, 7, 7]]), 50, sampling_ratio=256
     ),

@@ -14,6 +14,7 @@ from sparseengine._backends import native
 
 
 @measures_memory
+@pytest.mark.slow
 def test_limits_and_exhausted_memory_under_a_cap():
     run_python(
         "from core import capped\n"
@@ -23,6 +24,7 @@ def test_limits_and_exhausted_memory_under_a_cap():
 
 
 @measures_memory
+@pytest.mark.slow
 def test_wrong_arguments_and_damaged_pickles_neither_crash_nor_hang():
     run_python("from core import capped, fuzz\nwith capped.memory_cap(2**28): fuzz.main()")
 
@@ -88,6 +90,7 @@ def test_memory_levels_off_over_1000_rounds(kind):
 
 
 @measures_memory
+@pytest.mark.slow
 def test_2000_training_steps_on_changing_scans():
     manager, losses = se.CoordinateManager(), []
     net = nn.Sequential(nn.ConvNorm(nn.Conv(1, 4, 3, 2)), nn.ConvTranspose(4, 1, 2, 2))

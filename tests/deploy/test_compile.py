@@ -81,6 +81,7 @@ def check(run, reference):
 
 
 @pytest.mark.parametrize("make", [unet, Pruned, FromPoints, Minkowski, Spconv])
+@pytest.mark.slow
 def test_compiled_equals_eager_and_stops_compiling(make):
     (model, reference), backend = twins(make), Counting()
     compiled = torch.compile(model, backend=backend)

@@ -117,6 +117,7 @@ def ranks(tmp_path_factory):
 
 
 @pytest.mark.parametrize("case", CASES)
+@pytest.mark.slow
 def test_two_ranks_equal_one_process_on_the_joined_batch(ranks, case):
     net = make_net(case)
     expected = train(net, net, [0, 1], CASES[case][1])

@@ -95,6 +95,7 @@ CASES = list(cases())
 
 
 @pytest.mark.parametrize("case", CASES)
+@pytest.mark.slow
 def test_opcheck(case):
     torch.library.opcheck(operator(case), cases(torch.float32)[case])
     torch.library.opcheck(operator(case), cases(torch.bfloat16)[case], test_utils="test_faketensor")

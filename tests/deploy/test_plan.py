@@ -22,6 +22,7 @@ def export(module, plan, x):
 
 
 @pytest.mark.parametrize("make", [unet, Pooled])
+@pytest.mark.slow
 def test_one_graph_serves_every_scan(make):
     model, reference = twins(make)
     plan = MapPlan(model, scan(9, 50))
@@ -34,6 +35,7 @@ def test_one_graph_serves_every_scan(make):
 
 
 @pytest.mark.parametrize("make", [unet, Pooled])
+@pytest.mark.slow
 def test_a_stored_program_runs_and_trains_on_other_scans(make):
     model, reference = twins(make)
     plan, file = MapPlan(model, scan(0, 300)), io.BytesIO()
@@ -61,6 +63,7 @@ def test_a_fused_network_exports_and_takes_any_row_count():
             assert torch.equal(on_scans(program.module(), plan)(x), model(x).features)
 
 
+@pytest.mark.slow
 def test_inductor():
     model, reference = twins(lambda: se.nn.ConvNorm(se.nn.Conv(3, 4, bias=False)), torch.float32)
     plan = MapPlan(model, scan(0, 20, dtype=torch.float32))

@@ -101,6 +101,7 @@ def test_one_graph_serves_every_scan(make, training):
 
 
 @pytest.mark.parametrize("make", [Minkowski, Spconv])
+@pytest.mark.slow
 def test_a_fused_model_exports(make):
     model, example = make().double().eval(), make.input(scan(0, 300, 3))
     fused = se.fuse(model)

@@ -112,6 +112,7 @@ def test_mistakes_end_with_their_cause(arguments, message):
     assert Path("val/b.laz").read_bytes() == scan
 
 
+@pytest.mark.slow
 def test_the_plain_loop_learns(capsys):
     train_loop.main(["--steps", "40"])
     assert float(capsys.readouterr().out.split()[-1]) > 0.7  # half of the points are ground

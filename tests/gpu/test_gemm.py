@@ -61,6 +61,7 @@ def launches(device, monkeypatch):
     ("size", "depth", "width"),
     [(2, 3, 96), (2, 96, 96), (3, 20, 3), (3, 96, 20), (5, 3, 3), (1, 20, 96)],
 )
+@pytest.mark.slow
 def test_channels_and_volumes(device, dtype, size, depth, width):
     own = sites(200 if size < 3 and depth < 100 else 30)
     check(device, dtype, own, own, oracle.cube((size,) * 3), depth, width)
@@ -91,6 +92,7 @@ def test_only_mirrored_kernels_share_tiles_with_their_reverse(device, offsets):
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 @pytest.mark.parametrize("groups", [1, 20])
+@pytest.mark.slow
 def test_split_sums(device, launches, dtype, groups):
     own = sites(60)
     check(device, dtype, own, own, oracle.cube((2, 3, 3)), 20, 20, groups)

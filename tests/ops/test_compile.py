@@ -33,6 +33,7 @@ def compiled(function, **options):
     return torch.compile(function, backend="aot_eager", **{"fullgraph": True} | options)
 
 
+@pytest.mark.slow
 def test_every_operator_passes_opcheck():
     with Recorder() as recorder:
         for call in CALLS.values():
@@ -53,6 +54,7 @@ def test_every_operator_passes_opcheck():
 
 
 @pytest.mark.parametrize("name", CALLS)
+@pytest.mark.slow
 def test_one_compiled_graph_gives_the_eager_results(name):
     call = CALLS[name]
     function = compiled(getattr(ops, call.op))

@@ -150,6 +150,7 @@ def test_adjoining_files_give_the_labels_of_the_whole_despite_a_damaged_neighbou
     assert differences[1] < differences[0] / 4 and differences[1] < len(cloud) / 2000
 
 
+@pytest.mark.slow
 def test_ranks_share_out_whole_files_and_report_failures_together():
     Path("in/empty.las").touch()
     done = torchrun("classify", "in", "--out", "two")

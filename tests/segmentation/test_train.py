@@ -69,6 +69,7 @@ def room(seed):
     return io.PointCloud(xyz, {"label": np.array([0, 7, 300])[kind], "red": 200 * (kind == 2)})
 
 
+@pytest.mark.slow
 def test_it_learns_rooms_and_then_does_without_an_attribute():
     options = {"voxel_size": 0.08, "widths": [8] * 3, "crop_size": 24, "learning_rate": 0.02}
     model = segmentation.train(room(0), "room.pt", steps=80, **options)
@@ -125,6 +126,7 @@ def test_a_saved_model_is_small_and_labels_alike():
     assert np.mean(a["classification"] == b["classification"]) > 0.995
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_training_set():
     def peak(copies):
         for copy in range(copies):
@@ -140,6 +142,7 @@ def test_memory_does_not_grow_with_the_training_set():
     assert many - few < 30 * len(scene(101, 40)) * 2  # under 2 bytes for each point
 
 
+@pytest.mark.slow
 def test_training_killed_at_a_random_moment_resumes_to_the_same_weights(capsys):
     command = ["train", "--train", "train", "--steps", 60, "--save-every", 1, *SMALL]
     process = subprocess.Popen(
@@ -210,6 +213,7 @@ def test_training_can_start_from_a_version_1_checkpoint():
     assert segmentation.evaluate(LABELLED_BY_VERSION_1, model).accuracy > 0.9
 
 
+@pytest.mark.slow
 def test_two_processes_train_and_score_under_torchrun():
     io.write_points("val/c.laz", scene(104, 12))
     done = torchrun("train", "--train", "train", "--val", "val", "--steps", 4, *SMALL)
@@ -218,6 +222,7 @@ def test_two_processes_train_and_score_under_torchrun():
     assert str(segmentation.evaluate("val", segmentation.load_model(CHECKPOINT))) in done.stdout
 
 
+@pytest.mark.slow
 def test_the_demo_runs_under_torchrun():
     done = torchrun("train", "--steps", 2, *SMALL)
     assert not done.returncode and done.stdout.count("mIoU") == 1
