@@ -16,11 +16,15 @@ __all__ = ["install", "minkowski", "spconv"]
 
 
 def install(*libraries: str) -> None:
-    """Makes `import MinkowskiEngine` and `import spconv` give the layers of this package.
+    """Make `import MinkowskiEngine` and `import spconv` give the layers of this package.
 
-    Call it before those imports. Name "minkowski" or "spconv" to replace only that one. It lasts
-    for this process and its forks, and may be called again. If an original has been imported
-    already, it raises RuntimeError and changes nothing.
+    Call it before those imports. It lasts for this process and its forks, and may be called again.
+
+    Args:
+        *libraries: The libraries to replace, "minkowski" or "spconv". Defaults to both.
+
+    Raises:
+        RuntimeError: If an original has been imported already. Nothing is replaced then.
     """
     modules = {}
     for library in libraries or _ALIASES:

@@ -10,10 +10,17 @@ from .._torch.pytrees import tree_leaves
 
 
 def dynamic_rows(*arguments: Any) -> torch.export.ShapesCollection:
-    """`dynamic_shapes` for `torch.export.export`: the first axis of each tensor may change.
+    """Tell `torch.export` that the first axis of each tensor may change.
 
-    The arguments are tensors, `KernelMap`s, or containers of them. torch fixes a size that is 0 or
-    1 in the example, so export with a scan that has several rows at its coarsest stride.
+    torch fixes a size that is 0 or 1 in the example, so export with a scan that has several rows at
+    its coarsest stride.
+
+    Args:
+        *arguments: The example inputs of the export: tensors of any dtype, `KernelMap`s, or
+            containers of them. Scalar tensors and other values are skipped.
+
+    Returns:
+        The `dynamic_shapes` to pass to `torch.export.export`.
 
     >>> rows = torch.ones(5, 2)
     >>> program = torch.export.export(torch.nn.ReLU(), (rows,), dynamic_shapes=dynamic_rows(rows))

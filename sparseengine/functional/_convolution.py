@@ -45,17 +45,35 @@ def conv(
     groups: int = 1,
     sites: RuleOrSites = None,
 ) -> SparseTensor:
-    """y[p] = bias + the sum over k of x[p + offset[k] * dilation * x.stride] @ weight[k].
+    """Sparse convolution.
 
-    `weight` is [volume, in / groups, out], last axis of the kernel fastest. An odd size is centred;
-    an even size, or one equal to the stride, covers 0..size-1. `sites` chooses the outputs:
+    y[p] = bias + the sum over k of x[p + offset[k] * dilation * x.stride] @ weight[k]. `sites`
+    chooses the output sites p:
 
-    - "strided" (the default): the input sites floored to the new stride. At stride 1 these are
-      the input sites themselves, which "same" insists on.
-    - "window": as a dense convolution with `padding`, wherever its window touches an input.
-      Offsets start at -padding, and `bounds` shrink as the dense shape does.
+    - "strided" (the default): the input sites floored to the new stride. At stride 1 these are the
+      input sites themselves.
+    - "same": the input sites. The stride must be 1.
+    - "window": as a dense convolution with `padding`, wherever its window touches an input. Offsets
+      start at -padding, and `bounds` shrink as the dense shape does.
     - "generative": every site whose kernel touches an input, inside `bounds` if there are any.
-    - a SparseTensor, a key or integer coordinates: exactly those sites.
+
+    Args:
+        x: A sparse tensor with float features [rows, in].
+        weight: [volume, in / groups, out], with the last axis of the kernel fastest. In the dtype
+            of the features, unless autocast is on.
+        bias: [out] in the dtype of `weight`, or None.
+        kernel_size: One size, one per axis, or a `KernelShape`. An odd size is centred; an even
+            size, or one equal to the stride, covers 0..size-1.
+        stride: The factor by which the tensor's stride grows, for all axes or per axis.
+        padding: As in a dense convolution, for all axes or per axis. Only with sites="window".
+        dilation: The spacing of the kernel's offsets, for all axes or per axis.
+        groups: The number of channel groups. It must divide both channel counts.
+        sites: One of the rules above, or the exact output sites: a sparse tensor, a key or distinct
+            integer coordinates [output rows, 1 + D], at the output's stride.
+
+    Returns:
+        A sparse tensor of stride `x.stride * stride`, with features [output rows, out] in the dtype
+        of `x`, or in that of autocast.
 
     >>> x = se.SparseTensor(torch.ones(3, 1), torch.tensor([[0, 0], [0, 1], [0, 2]]))
     >>> conv(x, torch.ones(3, 1, 1), kernel_size=3, dilation=2).features.tolist()
@@ -80,10 +98,30 @@ def conv_transpose(
     groups: int = 1,
     sites: RuleOrSites = None,
 ) -> SparseTensor:
-    """Each x[p] @ weight[k] is added to y[p + offset[k] * dilation * y.stride].
+    """Sparse transposed convolution.
 
-    `weight` is [volume, in / groups, out], and y.stride = x.stride / stride. `sites` is as in
-    `conv`, except that the default is "parent": the finer sites that `x` came from.
+    Each x[p] @ weight[k] is added to y[p + offset[k] * dilation * y.stride].
+
+    Args:
+        x: A sparse tensor with float features [rows, in].
+        weight: [volume, in / groups, out], with the last axis of the kernel fastest. In the dtype
+            of the features, unless autocast is on.
+        bias: [out] in the dtype of `weight`, or None.
+        kernel_size: One size, one per axis, or a `KernelShape`. The offsets are as in `conv`.
+        stride: The factor by which the tensor's stride shrinks, for all axes or per axis. It must
+            divide `x.stride`.
+        padding: As in a dense transposed convolution, for all axes or per axis. Only with
+            sites="window".
+        output_padding: Cells added at the upper end of the output's bounds. Only with
+            sites="window".
+        dilation: The spacing of the kernel's offsets, for all axes or per axis.
+        groups: The number of channel groups. It must divide both channel counts.
+        sites: As in `conv`, except that "parent" replaces "strided" and is the default: the finer
+            sites that `x` came from.
+
+    Returns:
+        A sparse tensor of stride `x.stride / stride`, with features [output rows, out] in the dtype
+        of `x`, or in that of autocast.
 
     >>> x = se.SparseTensor(torch.ones(1, 1), torch.tensor([[0, 4]]), stride=2)
     >>> y = conv_transpose(x, torch.ones(2, 1, 1), kernel_size=2, stride=2, sites="generative")

@@ -74,10 +74,18 @@ def _take(x: SparseTensor, ranges: Sequence[_Range]) -> SparseTensor:
 def crop(
     x: SparseTensor, begin: Sequence[int | None] | None, size: Sequence[int | None] | None
 ) -> SparseTensor:
-    """The rows in `size` cells from cell `begin` on each spatial axis, in their order.
+    """Keep the sites inside a box of cells. A cell is a coordinate divided by the stride.
 
-    None takes an axis from its start or to its end, and so does a size of -1. Coordinates stay as
-    they are and the window becomes the bounds, so `to_dense` gives the slice of the dense tensor.
+    Args:
+        x: A sparse tensor with features [rows, C]. If it has bounds, the box must lie inside them.
+        begin: The first cell on each spatial axis. None, for one axis or for all, starts where the
+            axis does.
+        size: The number of cells on each spatial axis. None, for one axis or for all, runs to the
+            end of the axis, and so does an entry of -1.
+
+    Returns:
+        A sparse tensor with features [kept rows, C], in their order and dtype. Coordinates stay as
+        they are and the box becomes the bounds, so `to_dense` gives the slice of the dense tensor.
 
     >>> x = se.SparseTensor.from_dense(torch.tensor([[[1.0, 2.0, 3.0]]]))
     >>> crop(x, [1], [-1]).to_dense().tolist()

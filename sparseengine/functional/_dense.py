@@ -120,11 +120,20 @@ def to_dense(
     begin: Ints | None = None,
     channels_last: bool = False,
 ) -> torch.Tensor:
-    """[batch_size, C, *shape], or [batch_size, *shape, C], with zeros at absent sites.
+    """Convert to a dense tensor, with zeros at absent sites.
 
-    Index i on an axis is the cell at coordinate (begin + i) * stride. `begin` and `shape` default
-    to the bounds. Without bounds, the grid starts at 0 and ends at the last site; when no shape is
-    given it also reaches down to the lowest negative site.
+    Index i on an axis is the cell at coordinate (begin + i) * stride. Every site must fit.
+
+    Args:
+        x: A sparse tensor with features [rows, C].
+        shape: The number of cells on each spatial axis. By default the grid ends at the upper
+            bounds, or without bounds at the last site.
+        begin: The first cell, for all axes or per axis. Defaults to the lower bounds. Without
+            bounds it is 0, or the lowest cell if that is negative and no `shape` is given.
+        channels_last: Whether the channels follow the spatial axes.
+
+    Returns:
+        [batch_size, C, *shape], or [batch_size, *shape, C] if `channels_last`, in the dtype of `x`.
 
     >>> to_dense(se.SparseTensor(torch.ones(1, 1), torch.tensor([[0, 1]])), [3]).tolist()
     [[[0.0, 1.0, 0.0]]]
@@ -143,7 +152,16 @@ def to_dense(
 def to_coo(
     x: SparseTensor, shape: Sequence[int] | None = None, *, begin: Ints | None = None
 ) -> torch.Tensor:
-    """A torch COO tensor of size [batch_size, *shape, C], placed as in `to_dense`.
+    """Convert to a torch COO tensor, with the sites placed as in `to_dense`.
+
+    Args:
+        x: A sparse tensor with features [rows, C].
+        shape: The number of cells on each spatial axis, with the default of `to_dense`.
+        begin: The first cell, for all axes or per axis, with the default of `to_dense`.
+
+    Returns:
+        A coalesced COO tensor [batch_size, *shape, C] in the dtype of `x`. The channels are its one
+        dense axis.
 
     >>> to_coo(se.SparseTensor(torch.ones(1, 2), torch.tensor([[0, 4]]))).shape
     torch.Size([1, 5, 2])
@@ -171,10 +189,20 @@ def to_bev(
     shape: Sequence[int] | None = None,
     begin: Ints | None = None,
 ) -> torch.Tensor:
-    """The dense form without one spatial axis (the height), ready for `torch.nn.Conv2d`.
+    """Convert to a dense bird's-eye view, without the height axis, ready for `torch.nn.Conv2d`.
 
-    "concatenate" gives [batch_size, C * height, *rest], channel c of level h at c * height + h.
-    "sum", "mean" and "max" combine the rows present in each column into [batch_size, C, *rest].
+    Args:
+        x: A sparse tensor with features [rows, C].
+        axis: The spatial axis that is the height, from -D to D - 1.
+        reduce: "concatenate" stacks the levels as channels. "sum", "mean" and "max" combine the
+            rows present in each column, and need float features.
+        shape: The number of cells on each spatial axis, the height included, with the default of
+            `to_dense`.
+        begin: The first cell, for all axes or per axis, with the default of `to_dense`.
+
+    Returns:
+        For "concatenate", [batch_size, C * height, *rest], with channel c of level h at c * height
+        + h. Otherwise [batch_size, C, *rest]. In the dtype of `x`.
 
     >>> x = se.SparseTensor(torch.ones(1, 8), torch.tensor([[0, 1, 1, 1]]), bounds=(6, 5, 2))
     >>> to_bev(x).shape, to_bev(x, reduce="max").shape

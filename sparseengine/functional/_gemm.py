@@ -83,10 +83,19 @@ def gather_gemm(
     bias: torch.Tensor | None = None,
     groups: int = 1,
 ) -> torch.Tensor:
-    """out[o] = bias + the sum over the pairs (k, i, o) of features[i] @ weight[k].
+    """Convolve plain features along a kernel map.
 
-    features [input_rows, in], weight [volume, in / groups, out] and bias [out] give
-    [output_rows, out].
+    out[o] = bias + the sum over the pairs (k, i, o) of features[i] @ weight[k].
+
+    Args:
+        features: Float [input_rows, in].
+        weight: [volume, in / groups, out]. In the dtype of `features`, unless autocast is on.
+        kernel_map: The pairs of input and output rows, from `CoordinateManager.kernel_map`.
+        bias: [out] in the dtype of `weight`, or None.
+        groups: The number of channel groups. It must divide both channel counts.
+
+    Returns:
+        [output_rows, out] in the dtype of `features`, or in that of autocast.
 
     >>> x = se.SparseTensor(torch.ones(2, 1), torch.tensor([[0, 0], [0, 1]]))
     >>> gather_gemm(x.features, torch.ones(3, 1, 1), x.manager.kernel_map(x.key, x.key, 3)).tolist()

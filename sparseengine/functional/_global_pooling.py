@@ -28,7 +28,13 @@ def global_pool(x: SparseTensor | TensorField, reduce: str) -> torch.Tensor:
 
 
 def global_sum_pool(x: SparseTensor | TensorField) -> torch.Tensor:
-    """[batch_size, C]: the sum of each batch item's rows. An empty item gives zeros.
+    """Sum the rows of each batch item.
+
+    Args:
+        x: A sparse tensor or a field, with float features [rows, C].
+
+    Returns:
+        [batch_size, C] in the dtype of `x`. An empty item gives zeros.
 
     >>> x = se.SparseTensor(torch.tensor([[1.0], [3.0]]), torch.tensor([[1, 0], [1, 7]]))
     >>> global_sum_pool(x).tolist()
@@ -38,21 +44,42 @@ def global_sum_pool(x: SparseTensor | TensorField) -> torch.Tensor:
 
 
 def global_avg_pool(x: SparseTensor | TensorField) -> torch.Tensor:
-    """[batch_size, C]: the mean of each batch item's rows. An empty item gives zeros."""
+    """Average the rows of each batch item.
+
+    Args:
+        x: A sparse tensor or a field, with float features [rows, C].
+
+    Returns:
+        [batch_size, C] in the dtype of `x`. An empty item gives zeros.
+    """
     return global_pool(x, "mean")
 
 
 def global_max_pool(x: SparseTensor | TensorField) -> torch.Tensor:
-    """[batch_size, C]: the maximum of each batch item's rows. An empty item gives zeros."""
+    """Take each channel's maximum over the rows of each batch item.
+
+    Args:
+        x: A sparse tensor or a field, with float features [rows, C].
+
+    Returns:
+        [batch_size, C] in the dtype of `x`. An empty item gives zeros.
+    """
     return global_pool(x, "max")
 
 
 @untraced_if_live
 def broadcast(x: Batched, values: torch.Tensor, mode: str = "add") -> Batched:
-    """Combines each row with its batch item's row of `values`, [batch_size, C].
+    """Combine each row with the values of its batch item.
 
-    `mode` is "add", "multiply", "copy" (the values alone) or "concatenate" (x first). To add or
-    multiply, `values` may also have a single channel.
+    Args:
+        x: A sparse tensor or a field, with features [rows, C].
+        values: [batch_size, V]. To add or multiply, V must be C or 1.
+        mode: "add", "multiply", "copy" (the values alone) or "concatenate" (`x` first).
+
+    Returns:
+        The same kind of tensor as `x`. Its features are [rows, C], or [rows, C + V] for
+        "concatenate", in the promoted dtype. For "copy" they are [rows, V] in the dtype of
+        `values`.
 
     >>> x = se.SparseTensor(torch.ones(2, 1), torch.tensor([[0, 0], [1, 0]]))
     >>> broadcast(x, torch.tensor([[10.0], [20.0]])).features.tolist()

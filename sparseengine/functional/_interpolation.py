@@ -62,11 +62,19 @@ def interpolate(
     align: str = "center",
     normalize: bool = False,
 ) -> TensorField:
-    """The features of `x` at the field's points, placed by the voxel size and origin of `x`.
+    """Sample the features of a sparse tensor at a field's points.
 
-    "nearest" gives each point the cell that holds it. "linear" blends the 2^D cells around it,
-    taking a value to lie at its cell's "center" or lower "corner"; the points get gradients too.
-    Absent cells count as zero, unless `normalize` shares their weight among the others.
+    Args:
+        x: A sparse tensor with features [rows, C]. Its voxel size and origin place the points.
+        field: The N points. Its features are not read.
+        mode: "nearest" gives each point the cell that holds it. "linear" blends the 2^D cells
+            around it, needs float features, and gives the points gradients too.
+        align: For "linear", where in its cell a value lies: at the "center" or the lower "corner".
+        normalize: For "linear", whether to share the weight of absent cells among the others.
+            Otherwise absent cells count as zero.
+
+    Returns:
+        A field on the same points, with features [N, C] in the dtype of `x`.
 
     >>> x = se.SparseTensor(torch.tensor([[2.0], [4.0]]), torch.tensor([[0, 0], [0, 1]]))
     >>> field = se.TensorField(torch.zeros(1, 0), torch.tensor([[1.0]]))
@@ -97,7 +105,22 @@ def splat(
     align: str = "center",
     manager: CoordinateManager | None = None,
 ) -> SparseTensor:
-    """Shares each point's features among the 2^D voxels around it: `interpolate`, transposed.
+    """Share each point's features among the 2^D voxels around it.
+
+    This is the transpose of `interpolate` with mode="linear".
+
+    Args:
+        field: Points [N, D] with float features [N, C].
+        voxel_size: The size of a voxel in the units of the points, for all axes or per axis.
+        origin: Where the lower corner of voxel 0 lies, for all axes or per axis.
+        stride: Merges voxels into cells of this many, for all axes or per axis. It becomes the
+            stride of the result.
+        align: Where in its cell a value lies: at the "center" or the lower "corner".
+        manager: The coordinate manager that holds the sites. Defaults to a new one.
+
+    Returns:
+        A sparse tensor with the weighted sums [voxels, C] in the dtype of the field's features. Its
+        rows are sorted by coordinate.
 
     >>> field = se.TensorField(torch.tensor([[4.0]]), torch.tensor([[0.75]]))
     >>> splat(field).features.tolist()

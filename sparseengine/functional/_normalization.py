@@ -147,10 +147,29 @@ def batch_norm(
     relu: bool = False,
     process_group: Any = None,
 ) -> Rows:
-    """(x - mean) / sqrt(var + eps) * weight + bias over all rows, as `torch.nn.functional` has it.
+    """Normalize each channel over all rows, as `torch.nn.functional.batch_norm` does.
 
-    The same pass can add `residual` (on the same sites) and then apply ReLU. With a
-    `process_group`, training statistics cover the rows of all its ranks. Any row count works.
+    The result is (x - mean) / sqrt(var + eps) * weight + bias. The same pass can add a residual and
+    then apply ReLU.
+
+    Args:
+        x: A sparse tensor, a field or a plain tensor, with float features [rows, C]. Any number of
+            rows works.
+        running_mean: Float [C], updated in place in training if `running_var` is given too. May be
+            None in training only.
+        running_var: Float [C], as `running_mean`. It is updated only from two rows or more.
+        weight: Float [C], or None for no scaling.
+        bias: Float [C], or None for no shift.
+        training: If True, use the statistics of `x` instead of the running ones.
+        momentum: The weight of this batch in the running statistics, from 0 to 1.
+        eps: Added to the variance.
+        residual: Added after the normalization. The same kind of tensor as `x`, with C channels on
+            the same sites or points.
+        relu: Whether to apply ReLU last.
+        process_group: If given, training statistics cover the rows of all its ranks.
+
+    Returns:
+        The same kind of tensor as `x`, with features [rows, C] in the same dtype.
 
     >>> batch_norm(torch.tensor([[1.0], [3.0]]), None, None, training=True, eps=0).tolist()
     [[-1.0], [1.0]]
@@ -202,7 +221,16 @@ def instance_norm(
     bias: torch.Tensor | None = None,
     eps: float = 1e-5,
 ) -> Batched:
-    """Normalizes each channel over the rows of each batch item; `weight` and `bias` are [C].
+    """Normalize each channel over the rows of each batch item.
+
+    Args:
+        x: A sparse tensor or a field, with float features [rows, C].
+        weight: Float [C], or None for no scaling.
+        bias: Float [C], or None for no shift.
+        eps: Added to the variance.
+
+    Returns:
+        The same kind of tensor as `x`, with features [rows, C] in the same dtype.
 
     >>> x = se.SparseTensor(torch.tensor([[1.0], [3.0]]), torch.tensor([[0, 0], [0, 1]]))
     >>> instance_norm(x, eps=0).features.tolist()
@@ -219,7 +247,18 @@ def group_norm(
     bias: torch.Tensor | None = None,
     eps: float = 1e-5,
 ) -> Batched:
-    """Normalizes each run of C / num_groups channels over the rows of each batch item.
+    """Normalize each group of channels over the rows of each batch item.
+
+    Args:
+        x: A sparse tensor or a field, with float features [rows, C].
+        num_groups: The number of groups, each of C / num_groups consecutive channels. It must
+            divide C.
+        weight: Float [C], or None for no scaling.
+        bias: Float [C], or None for no shift.
+        eps: Added to the variance.
+
+    Returns:
+        The same kind of tensor as `x`, with features [rows, C] in the same dtype.
 
     >>> x = se.SparseTensor(torch.tensor([[1.0, 3.0]]), torch.tensor([[0, 0]]))
     >>> group_norm(x, 1, eps=0).features.tolist()
@@ -248,7 +287,17 @@ def _per_item(
 def layer_norm(
     x: Rows, weight: torch.Tensor | None = None, bias: torch.Tensor | None = None, eps: float = 1e-5
 ) -> Rows:
-    """Normalizes each row over its channels; `weight` and `bias` are [C].
+    """Normalize each row over its channels.
+
+    Args:
+        x: A sparse tensor, a field or a plain tensor, with float features [rows, C].
+        weight: [C] in a dtype that `torch.nn.functional.layer_norm` takes with these features, such
+            as their own, or None for no scaling.
+        bias: [C] in the dtype of `weight`, or None for no shift.
+        eps: Added to the variance.
+
+    Returns:
+        The same kind of tensor as `x`, with features [rows, C] in the same dtype.
 
     >>> layer_norm(torch.tensor([[1.0, 3.0]]), eps=0).tolist()
     [[-1.0, 1.0]]

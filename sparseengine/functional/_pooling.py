@@ -61,9 +61,20 @@ def sum_pool(
     *,
     sites: RuleOrSites = None,
 ) -> SparseTensor:
-    """The sum of the rows under the kernel. Offsets and `sites` are as in `conv`.
+    """Sum the rows under the kernel.
 
-    The stride defaults to the kernel size, or to 1 for a `KernelShape`.
+    Args:
+        x: A sparse tensor with float features [rows, C].
+        kernel_size: One size, one per axis, or a `KernelShape`. The offsets are as in `conv`.
+        stride: The factor by which the tensor's stride grows, for all axes or per axis. Defaults to
+            the kernel size, or to 1 for a `KernelShape`.
+        padding: As in dense pooling, for all axes or per axis. Only with sites="window".
+        dilation: The spacing of the kernel's offsets, for all axes or per axis.
+        sites: The output sites: a rule or actual sites, as in `conv`.
+
+    Returns:
+        A sparse tensor with features [output rows, C] in the dtype of `x`. A site with no input
+        under its kernel gets 0.
 
     >>> x = se.SparseTensor(torch.tensor([[-3.0], [-1.0]]), torch.tensor([[0, 0], [0, 1]]))
     >>> [pool(x, 4).features.item() for pool in (sum_pool, avg_pool, max_pool)]
@@ -81,7 +92,21 @@ def avg_pool(
     *,
     sites: RuleOrSites = None,
 ) -> SparseTensor:
-    """As `sum_pool`, divided by the number of rows that are present."""
+    """Average the rows under the kernel. Absent sites are not counted.
+
+    Args:
+        x: A sparse tensor with float features [rows, C].
+        kernel_size: One size, one per axis, or a `KernelShape`. The offsets are as in `conv`.
+        stride: The factor by which the tensor's stride grows, for all axes or per axis. Defaults to
+            the kernel size, or to 1 for a `KernelShape`.
+        padding: As in dense pooling, for all axes or per axis. Only with sites="window".
+        dilation: The spacing of the kernel's offsets, for all axes or per axis.
+        sites: The output sites: a rule or actual sites, as in `conv`.
+
+    Returns:
+        A sparse tensor with features [output rows, C] in the dtype of `x`. A site with no input
+        under its kernel gets 0.
+    """
     return _pool(x, "mean", kernel_size, stride, padding, dilation, sites)
 
 
@@ -94,7 +119,21 @@ def max_pool(
     *,
     sites: RuleOrSites = None,
 ) -> SparseTensor:
-    """As `sum_pool`, with the largest of the rows that are present; 0 where there is none."""
+    """Take each channel's maximum over the rows under the kernel. Absent sites are not counted.
+
+    Args:
+        x: A sparse tensor with float features [rows, C].
+        kernel_size: One size, one per axis, or a `KernelShape`. The offsets are as in `conv`.
+        stride: The factor by which the tensor's stride grows, for all axes or per axis. Defaults to
+            the kernel size, or to 1 for a `KernelShape`.
+        padding: As in dense pooling, for all axes or per axis. Only with sites="window".
+        dilation: The spacing of the kernel's offsets, for all axes or per axis.
+        sites: The output sites: a rule or actual sites, as in `conv`.
+
+    Returns:
+        A sparse tensor with features [output rows, C] in the dtype of `x`. A site with no input
+        under its kernel gets 0.
+    """
     return _pool(x, "max", kernel_size, stride, padding, dilation, sites)
 
 
@@ -108,9 +147,22 @@ def unpool(
     sites: RuleOrSites = None,
     reduce: str = "sum",
 ) -> SparseTensor:
-    """Copies each row to the finer sites under its kernel; `reduce` combines overlapping copies.
+    """Copy each row to the finer sites under its kernel.
 
-    Offsets and `sites` are as in `conv_transpose`.
+    Args:
+        x: A sparse tensor with float features [rows, C].
+        kernel_size: One size, one per axis, or a `KernelShape`. The offsets are as in
+            `conv_transpose`.
+        stride: The factor by which the tensor's stride shrinks, for all axes or per axis. It must
+            divide `x.stride`. Defaults to the kernel size, or to 1 for a `KernelShape`.
+        padding: As in `conv_transpose`, for all axes or per axis. Only with sites="window".
+        dilation: The spacing of the kernel's offsets, for all axes or per axis.
+        sites: The output sites: a rule or actual sites, as in `conv_transpose`.
+        reduce: "sum", "mean" or "max", over the copies that reach one site.
+
+    Returns:
+        A sparse tensor with features [output rows, C] in the dtype of `x`. A site that no copy
+        reaches gets 0.
 
     >>> x = se.SparseTensor(torch.tensor([[1.0], [3.0]]), torch.tensor([[0, 0], [0, 1]]))
     >>> unpool(avg_pool(x, 2), 2).features.tolist()

@@ -18,7 +18,15 @@ if TYPE_CHECKING:
 
 @untraced_if_live
 def prune(x: SparseTensor, mask: torch.Tensor) -> SparseTensor:
-    """The rows where the bool [rows] mask is true, in order: they line up with `labels[mask]`.
+    """Keep the rows that a mask selects.
+
+    Args:
+        x: A sparse tensor with features [rows, C].
+        mask: Bool [rows], true for the rows to keep.
+
+    Returns:
+        A sparse tensor with features [kept rows, C], in their order and dtype, so they line up with
+        `labels[mask]`.
 
     >>> x = se.SparseTensor(torch.ones(2, 1), torch.tensor([[0, 9], [0, 4]]))
     >>> prune(x, torch.tensor([False, True])).coordinates.tolist()
@@ -31,9 +39,15 @@ def prune(x: SparseTensor, mask: torch.Tensor) -> SparseTensor:
 
 @untraced_if_live
 def topk_mask(x: SparseTensor, scores: torch.Tensor, k: Ints) -> torch.Tensor:
-    """bool [rows]: the `k` highest `scores` ([rows] or [rows, 1]) in each batch item.
+    """Mark the `k` highest scores in each batch item.
 
-    `k` is one number or one per item. Among equal scores the earlier row wins; NaN comes last.
+    Args:
+        x: The sparse tensor whose rows are scored. Its features are not read.
+        scores: Real [rows] or [rows, 1]. Among equal scores the earlier row wins; NaN comes last.
+        k: How many rows to keep in each batch item: one number, or one per item.
+
+    Returns:
+        Bool [rows], true for the rows to keep. An item with fewer than `k` rows keeps them all.
     """
     check_sparse(x, "top-k pruning")
     scores = as_tensor(scores, "scores").detach()
@@ -60,7 +74,15 @@ def topk_mask(x: SparseTensor, scores: torch.Tensor, k: Ints) -> torch.Tensor:
 
 @untraced_if_live
 def prune_topk(x: SparseTensor, scores: torch.Tensor, k: Ints) -> SparseTensor:
-    """`prune` by `topk_mask`.
+    """Keep the rows with the `k` highest scores in each batch item: `prune` by `topk_mask`.
+
+    Args:
+        x: A sparse tensor with features [rows, C].
+        scores: Real [rows] or [rows, 1]. Among equal scores the earlier row wins; NaN comes last.
+        k: How many rows to keep in each batch item: one number, or one per item.
+
+    Returns:
+        A sparse tensor with features [kept rows, C], in their order and dtype.
 
     >>> x = se.SparseTensor(torch.tensor([[1.0], [5.0]]), torch.tensor([[0, 0], [0, 1]]))
     >>> prune_topk(x, x.features, 1).features.tolist()

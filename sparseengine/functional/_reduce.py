@@ -16,11 +16,18 @@ def gather_reduce(
     reduce: str = "sum",
     weights: torch.Tensor | None = None,
 ) -> torch.Tensor:
-    """out[o] = the "sum", "mean" or "max" over the pairs (i, o) of features[i]; 0 without pairs.
+    """Pool plain features along a kernel map: out[o] reduces features[i] over the pairs (i, o).
 
-    features [input_rows, C] gives [output_rows, C]. For a sum or a mean, `weights` scales each
-    pair of `kernel_map.pairs()`: [pairs], or [pairs, heads] for equal runs of channels. Weights
-    get gradients too.
+    Args:
+        features: Float [input_rows, C].
+        kernel_map: The pairs of input and output rows, from `CoordinateManager.kernel_map`.
+        reduce: "sum", "mean" or "max".
+        weights: For a sum or a mean, a factor for each pair in the order of `kernel_map.pairs()`:
+            float [pairs], or [pairs, heads] with each head scaling C / heads consecutive channels.
+            A mean still divides by the number of pairs. Weights get gradients too.
+
+    Returns:
+        [output_rows, C] in the dtype of `features`. A row without pairs is 0.
 
     >>> x = se.SparseTensor(torch.tensor([[1.0], [5.0]]), torch.tensor([[0, 0], [0, 1]]))
     >>> gather_reduce(x.features, x.manager.kernel_map(x.key, x.key, 3), "max").tolist()

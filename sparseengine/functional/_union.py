@@ -33,9 +33,16 @@ def _operands(tensors: Sequence[Any]) -> Sequence[Any]:
 
 @untraced_if_live
 def align(*tensors: SparseTensor | Sequence[SparseTensor]) -> list[SparseTensor]:
-    """The tensors on one set of sites, the union of theirs, with zeros where they were absent.
+    """Put sparse tensors on the union of their sites, with zeros where they were absent.
 
-    Tensors that already share a key are returned as they are; otherwise the rows come sorted.
+    Args:
+        *tensors: Sparse tensors of one stride on one device, or one list of them. Their channels
+            and dtypes may differ.
+
+    Returns:
+        One tensor for each, all with the same key, with features [union rows, C] in its own
+        channels and dtype. Tensors that all share a key already are returned as they are; otherwise
+        the rows are sorted by coordinate.
 
     >>> a = se.SparseTensor(torch.tensor([[2.0]]), torch.tensor([[0, 0]]))
     >>> b = se.SparseTensor(torch.tensor([[5.0]]), torch.tensor([[0, 1]]))
@@ -55,7 +62,15 @@ def align(*tensors: SparseTensor | Sequence[SparseTensor]) -> list[SparseTensor]
 
 @untraced_if_live
 def union(*tensors: SparseTensor | Sequence[SparseTensor]) -> SparseTensor:
-    """The sum of any number of tensors, on every site that any of them has.
+    """Add sparse tensors, on every site that any of them has.
+
+    Args:
+        *tensors: Sparse tensors of one stride on one device, each with C channels, or one list of
+            them.
+
+    Returns:
+        A sparse tensor with features [union rows, C] in the promoted dtype, and rows in the order
+        that `align` gives.
 
     >>> a = se.SparseTensor(torch.ones(2, 1), torch.tensor([[0, 0], [0, 1]]))
     >>> b = se.SparseTensor(torch.ones(2, 1), torch.tensor([[0, 1], [0, 2]]))
@@ -123,7 +138,15 @@ def joined_channels(parts: Sequence[torch.Tensor]) -> torch.Tensor:
 
 @untraced_if_live
 def cat(*tensors: Rows | Sequence[Rows]) -> Rows:
-    """Joins the channels of tensors that have the same sites, in the first one's row order.
+    """Concatenate the channels of tensors that have the same sites or points.
+
+    Args:
+        *tensors: Sparse tensors, fields or plain tensors, all of one kind and with features
+            [rows, C_i], or one list of them. Sparse tensors may differ in their row order.
+
+    Returns:
+        The same kind of tensor, with features [rows, sum of C_i] in the promoted dtype, and rows in
+        the order of the first.
 
     >>> x = se.SparseTensor(torch.ones(1, 2), torch.tensor([[0, 0]]))
     >>> cat(x, x).features.shape

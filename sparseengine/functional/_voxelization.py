@@ -98,10 +98,23 @@ def voxelize(
     stride: Ints = 1,
     manager: CoordinateManager | None = None,
 ) -> SparseTensor:
-    """Puts each point in voxel floor((point - origin) / voxel_size); the rows come sorted.
+    """Put each point in voxel floor((point - origin) / voxel_size).
 
-    `reduce` is "first", "mean", "sum" or "max". With `bounds` (in voxels), points outside them are
-    left out. With `stride`, voxels are merged into cells of that many.
+    Args:
+        field: Points [N, D] with features [N, C].
+        voxel_size: The size of a voxel in the units of the points, for all axes or per axis.
+        reduce: "first", "mean", "sum" or "max", over the points of a voxel. All but "first" need
+            float features.
+        origin: Where the lower corner of voxel 0 lies, for all axes or per axis.
+        bounds: A shape, or (lower, upper) with upper excluded, in voxels and rounded outwards to
+            multiples of `stride`. Points outside are left out.
+        stride: Merges voxels into cells of this many, for all axes or per axis. It becomes the
+            stride of the result.
+        manager: The coordinate manager that holds the sites. Defaults to a new one.
+
+    Returns:
+        A sparse tensor with features [occupied voxels, C] in the dtype of the field's features. Its
+        rows are sorted by coordinate.
 
     >>> field = se.TensorField(torch.tensor([[2.0], [4.0]]), torch.tensor([[0.1], [0.4]]))
     >>> voxelize(field, 0.5).features.tolist()
@@ -145,10 +158,19 @@ def voxelize_labels(
     mode: str = "vote",
     ignore_index: int = -100,
 ) -> torch.Tensor:
-    """int64 [rows of x]: one label per voxel, from the integer [N] labels of the field's points.
+    """Give each voxel one label, from the labels of its points.
 
-    "vote" takes the commonest, and the lowest among equals; "unanimous" gives `ignore_index` where
-    labels conflict. Points labelled `ignore_index` have no say, and a voxel without a say gets it.
+    Args:
+        x: The voxels. Its voxel size and origin place the points, and its features are not read.
+        field: The N points.
+        labels: Integer [N], one per point.
+        mode: "vote" takes the commonest label, and the lowest among equals. "unanimous" gives
+            `ignore_index` where labels conflict.
+        ignore_index: Points with this label are not counted, and a voxel with no counted point gets
+            it.
+
+    Returns:
+        int64 [rows of x].
 
     >>> field = se.TensorField(torch.ones(4, 1), torch.tensor([[0.0], [0.5], [1.0], [1.5]]))
     >>> labels = torch.tensor([7, 7, 1, 2])

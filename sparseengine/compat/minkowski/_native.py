@@ -23,7 +23,14 @@ from .MinkowskiKernelGenerator import region_shape
 
 
 def to_native(x: Tensor) -> Any:
-    """The native tensor or field with the same features, sites and cached maps; nothing is copied.
+    """Convert a MinkowskiEngine tensor to a native one, without a copy.
+
+    Args:
+        x: An `ME.SparseTensor` or an `ME.TensorField`, with features [rows, C]. The coordinates of
+            a sparse tensor must be multiples of its `tensor_stride`.
+
+    Returns:
+        The native `SparseTensor` or `TensorField` with the same features, sites and cached maps.
 
     >>> from sparseengine.compat import minkowski as ME
     >>> x = ME.SparseTensor(torch.ones(1, 2), torch.tensor([[0, 4]]))
@@ -39,10 +46,16 @@ def to_native(x: Tensor) -> Any:
 
 
 def from_native(x: NativeTensor | NativeField, like: Tensor | None = None) -> Any:
-    """The reverse of `to_native`, again without a copy.
+    """Convert a native tensor to a MinkowskiEngine one, without a copy.
 
-    The result joins the coordinate manager of `like`, or gets a new one. Either way, a transposed
-    layer can return to the finer sites that `x` came from.
+    Args:
+        x: A native `SparseTensor` or `TensorField`, with features [rows, C].
+        like: A MinkowskiEngine tensor with as many axes, whose coordinate manager the result joins.
+            By default it gets a new one.
+
+    Returns:
+        An `ME.SparseTensor` or an `ME.TensorField` with the same features. With or without `like`,
+        a transposed layer can return to the finer sites that `x` came from.
     """
     if not isinstance(x, NativeTensor | NativeField):
         raise TypeError(
@@ -109,7 +122,14 @@ def _native_order(layer: Any) -> np.ndarray:
 
 
 def native_weight(layer: torch.nn.Module) -> torch.Tensor:
-    """A convolution's `kernel` as the native weight: [volume, in / groups, out], last axis fastest.
+    """Convert a convolution's `kernel` to the native layout.
+
+    Args:
+        layer: A MinkowskiEngine convolution: plain, transposed or channelwise.
+
+    Returns:
+        [volume, in / groups, out] in the dtype of `kernel`, with the last axis of the kernel
+        fastest.
 
     >>> from sparseengine.compat import minkowski as ME
     >>> native_weight(ME.MinkowskiConvolution(4, 8, 1, dimension=3)).shape
@@ -121,7 +141,16 @@ def native_weight(layer: torch.nn.Module) -> torch.Tensor:
 
 
 def native_layer(layer: torch.nn.Module) -> torch.nn.Module:
-    """An `nn.Conv` or `nn.ConvTranspose` that computes the same, with copies of the parameters."""
+    """Convert a MinkowskiEngine convolution to a native layer.
+
+    Args:
+        layer: A plain, transposed or channelwise convolution. A plain one with `expand_coordinates`
+            must have a symmetric kernel.
+
+    Returns:
+        An `nn.Conv` or `nn.ConvTranspose` that computes the same, with copies of the parameters on
+        the same device and in the same dtype.
+    """
     source = _check_layer(layer)
     kernel, transposed = source.kernel_generator, getattr(source, "is_transpose", False)
     offsets = _offsets(source)[_native_order(source)]

@@ -18,10 +18,15 @@ from .core import SparseConvTensor, _check_sparse
 
 
 def to_native(x: SparseConvTensor) -> SparseTensor:
-    """The native tensor with the same features, sites and cached maps; nothing is copied.
+    """Convert a spconv tensor to a native one, without a copy.
 
-    Its stride is that of the layers so far, its coordinates are `indices` times that stride, and
-    its bounds hold `spatial_shape`.
+    Args:
+        x: A tensor with features [rows, C] and no repeated `indices`.
+
+    Returns:
+        The native tensor with the same features, sites and cached maps. Its stride is that of the
+        layers so far, its coordinates are `indices` times that stride, and its bounds hold
+        `spatial_shape`.
 
     >>> x = SparseConvTensor(torch.ones(1, 2), torch.tensor([[0, 1]]).int(), [3], batch_size=1)
     >>> to_native(x).features is x.features
@@ -39,10 +44,18 @@ def to_native(x: SparseConvTensor) -> SparseTensor:
 def from_native(
     x: SparseTensor, like: SparseConvTensor | None = None, spatial_shape: Any = None
 ) -> SparseConvTensor:
-    """The reverse of `to_native`, again without a copy of the features.
+    """Convert a native tensor to a spconv one, without a copy of the features.
 
-    `spatial_shape` defaults to the bounds of `x`. The result takes the `indice_dict` of `like`, so
-    that inverse layers find their partners.
+    Args:
+        x: A native sparse tensor with features [rows, C].
+        like: A spconv tensor whose `indice_dict` the result takes, so that inverse layers find
+            their partners.
+        spatial_shape: The number of cells on each axis. Defaults to the upper bounds of `x` divided
+            by its stride, and is required if `x` has no bounds.
+
+    Returns:
+        A tensor with the same features. Its `indices` are int32 [rows, 1 + D]: the batch index, and
+        the coordinates divided by the stride.
     """
     if not isinstance(x, SparseTensor):
         raise TypeError(f"from_native takes a native SparseTensor, got {checks.describe(x)}")
@@ -76,7 +89,14 @@ def _check_layer(layer: object) -> SparseConvolution:
 
 
 def native_weight(layer: torch.nn.Module) -> torch.Tensor:
-    """A convolution's `weight` as the native one, [volume, in, out], with the 1x1 quirk undone.
+    """Convert a convolution's `weight` to the native layout.
+
+    Args:
+        layer: A spconv convolution: regular, submanifold, transposed or inverse.
+
+    Returns:
+        [volume, in, out] in the dtype of `weight`. Where spconv runs a kernel of size 1 as a matrix
+        product, it reads the weight's memory as [in, out], and so does this function.
 
     >>> from sparseengine.compat.spconv import SubMConv3d
     >>> native_weight(SubMConv3d(4, 8, 3)).shape
@@ -86,10 +106,17 @@ def native_weight(layer: torch.nn.Module) -> torch.Tensor:
 
 
 def native_layer(layer: torch.nn.Module, partner: torch.nn.Module | None = None) -> torch.nn.Module:
-    """An `nn.Conv` or `nn.ConvTranspose` that computes the same, with copies of the parameters.
+    """Convert a spconv convolution to a native layer.
 
-    An inverse layer needs its `partner`, the layer that it undoes. If that has stride 1, give the
-    native layer its output sites as a second argument.
+    Args:
+        layer: A regular, submanifold, transposed or inverse convolution. A transposed one must not
+            be dilated.
+        partner: For an inverse layer, the layer that it undoes. If that has stride 1, call the
+            native layer with its output sites as a second argument.
+
+    Returns:
+        An `nn.Conv` or `nn.ConvTranspose` that computes the same, with copies of the parameters on
+        the same device and in the same dtype.
     """
     source, weight = _check_layer(layer), native_weight(layer)
     window, undoes = source._window(), source.inverse and not source.conv1x1
