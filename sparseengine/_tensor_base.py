@@ -52,7 +52,14 @@ class TensorBase(HasCoordinates):
         return self._features.shape[0]
 
     def with_features(self: _Self, features: torch.Tensor) -> _Self:
-        """The same rows with other features, [rows, any channels]."""
+        """Put other features on the same sites or points.
+
+        Args:
+            features: [rows, any channels] of any dtype, on the same device.
+
+        Returns:
+            A new tensor of the same kind.
+        """
         raise NotImplementedError
 
     def _moved(self: _Self, features: torch.Tensor) -> _Self:
@@ -64,7 +71,16 @@ class TensorBase(HasCoordinates):
         raise NotImplementedError
 
     def to(self: _Self, *args: Any, **kwargs: Any) -> _Self:
-        """As `torch.Tensor.to`. A dtype applies to the features alone."""
+        """Move to another device, or convert the features to another dtype.
+
+        Args:
+            *args: As for `torch.Tensor.to`.
+            **kwargs: As for `torch.Tensor.to`.
+
+        Returns:
+            A new tensor of the same kind. A device applies to the coordinates or points too; a
+            dtype applies to the features alone.
+        """
         return self._moved(self._features.to(*args, **kwargs))
 
     def cpu(self: _Self) -> _Self:
@@ -74,7 +90,15 @@ class TensorBase(HasCoordinates):
     def cuda(
         self: _Self, device: torch.device | str | int | None = None, non_blocking: bool = False
     ) -> _Self:
-        """The features and the coordinates on a GPU; the arguments are those of `Tensor.cuda`."""
+        """Move the features and the coordinates or points to a GPU.
+
+        Args:
+            device: The GPU. Defaults to the current one.
+            non_blocking: As in `torch.Tensor.cuda`, for the copy of the features.
+
+        Returns:
+            A new tensor of the same kind on that GPU.
+        """
         return self._moved(self._features.cuda(device, non_blocking))
 
     def pin_memory(self: _Self) -> _Self:

@@ -87,9 +87,14 @@ def _checked_batch(
 
 @features_field("_features", "_batch", "_batch_size", "_points", "_views")
 class TensorField(TensorBase):
-    """Features [N, C] on points [N, D], with an optional integer batch index [N] for each.
+    """Features on real-valued points.
 
-    Keep georeferenced points in float64: the features may still be float32.
+    Args:
+        features: [N, C] of any dtype, on the device of the points.
+        points: Finite float or integer [N, D]. Keep georeferenced points in float64: the features
+            may still be float32.
+        batch: Integer [N], the batch index of each point. Defaults to 0 for all.
+        batch_size: The number of batch items. Defaults to the largest batch index plus one.
 
     >>> field = TensorField(torch.ones(3, 2), torch.tensor([[0.0, 0.0], [0.1, 0.2], [3.0, 1.0]]))
     >>> x = field.voxelize(0.5)
@@ -132,7 +137,14 @@ class TensorField(TensorBase):
         return self._points.shape[1]
 
     def with_features(self, features: torch.Tensor) -> TensorField:
-        """The same points with other features, [N, any channels]."""
+        """Put other features on the same points.
+
+        Args:
+            features: [N, any channels] of any dtype, on the same device.
+
+        Returns:
+            A new field with the same points and batch indices. The features are not copied.
+        """
         return self._moved(
             row_features(features, self._points.shape[0], self._points.device, "points")
         )

@@ -20,8 +20,11 @@ class KernelMap:
     """The pairs (input row, output row) with input site = output site + offset, for each offset.
 
     Get one from `CoordinateManager.kernel_map`, and apply it with `functional.gather_gemm` or
-    `functional.gather_reduce`. It may be an argument of a compiled or exported function. Its views
-    are handed out as copies.
+    `functional.gather_reduce`. It may be an argument of a compiled or exported function. `pairs`
+    and `table` return copies.
+
+    Args:
+        offsets: The engine's internal form of the map. The constructor is not for direct use.
     """
 
     __slots__ = ("_map", "_pairs")

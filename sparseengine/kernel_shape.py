@@ -40,6 +40,10 @@ class KernelShape:
     Weight slice k multiplies the input at `output + offsets[k] * dilation * stride`, where the
     stride is the finer of the two tensors' strides.
 
+    Args:
+        offsets: Integer [volume, D] as a tensor, an array or nested lists, with D from 1 to 8 and
+            no row repeated.
+
     >>> KernelShape([[0, 0], [1, 0]]).volume, KernelShape.cross(3).volume
     (2, 7)
     """
@@ -67,18 +71,43 @@ class KernelShape:
 
     @classmethod
     def cube(cls, size: Ints, ndim: int | None = None) -> KernelShape:
-        """A full block, last axis fastest. An odd size is centred; an even one covers 0..size-1."""
+        """Make a kernel that is a full block.
+
+        Args:
+            size: One size, or one per axis. An odd size is centred; an even one covers 0..size-1.
+            ndim: The number of axes. Defaults to the length of `size`, or to 3.
+
+        Returns:
+            A kernel whose volume is the product of the sizes, with the last axis fastest.
+        """
         return cls(_block(_sizes(size, ndim)))
 
     @classmethod
     def cross(cls, size: Ints, ndim: int | None = None) -> KernelShape:
-        """The offsets of `cube` that lie on an axis, in the same order."""
+        """Make a kernel with one arm along each axis.
+
+        Args:
+            size: The length of the arms, for all axes or per axis, placed as in `cube`.
+            ndim: The number of axes. Defaults to the length of `size`, or to 3.
+
+        Returns:
+            A kernel with the offsets of `cube` that lie on an axis, in the same order.
+        """
         sizes = _sizes(size, ndim)
         return cls.hybrid(sizes, ["cross"] * len(sizes))
 
     @classmethod
     def hybrid(cls, size: Ints, axes: Sequence[str]) -> KernelShape:
-        """A block over the axes marked "cube", plus an arm along each axis marked "cross"."""
+        """Make a kernel that is a block over some axes, plus an arm along each of the others.
+
+        Args:
+            size: One size, or one per axis, placed as in `cube`.
+            axes: For each axis, "cube" to make it part of the block, or "cross" for an arm through
+                offset 0.
+
+        Returns:
+            A kernel with `len(axes)` axes, and its offsets in the order of `cube`.
+        """
         sizes = _sizes(size, len(axes))
         in_block = [choice(kind, "an axis", ("cube", "cross")) == "cube" for kind in axes]
         block = [n if full else 1 for n, full in zip(sizes, in_block, strict=True)]

@@ -22,8 +22,9 @@ __all__ = ["CoordinateKey"]
 class CoordinateKey(HasCoordinates):
     """An immutable set of distinct sites in a fixed row order. Equal keys name the same set.
 
-    Keys come from a `CoordinateManager` or from `SparseTensor.key`. A set and its cached kernel
-    maps live for as long as a key to it, or to a coarser set made from it, does.
+    Keys come from a `CoordinateManager` or from `SparseTensor.key`; calling the class raises
+    TypeError. A set and its cached kernel maps live for as long as a key to it, or to a coarser set
+    made from it, does.
     """
 
     __slots__ = ("__weakref__", "_sites")
@@ -81,7 +82,14 @@ class CoordinateKey(HasCoordinates):
         return None if parent is None else key_of(parent)
 
     def to(self, device: torch.device | str | int) -> CoordinateKey:
-        """The same sites, with their ancestors, on another device."""
+        """Copy the sites, and the finer sets that they come from, to another device.
+
+        Args:
+            device: The target device.
+
+        Returns:
+            A key to the same sites in the same order, or this key if it is already on `device`.
+        """
         target = torch.empty(0, device=device).device
         return self if target == self.device else self._moved(target)
 

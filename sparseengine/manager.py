@@ -84,8 +84,23 @@ class CoordinateManager:
         voxel_size: Floats | None = None,
         origin: Floats | None = None,
     ) -> tuple[CoordinateKey, torch.Tensor]:
-        """The distinct rows of integer [N, 1 + D] in order of first occurrence, and the int64 [N]
-        row that each given one became. `SparseTensor` describes the other arguments."""
+        """Make a set of sites from coordinates.
+
+        Args:
+            coordinates: Integer [N, 1 + D] with the batch index first. Rows may repeat.
+            stride: The spacing of the sites, for all axes or per axis. Coordinates are in units of
+                the finest grid, so they are multiples of it.
+            batch_size: The number of batch items. Defaults to the largest batch index plus one.
+            bounds: The extent of the grid, which must hold every site: a shape, or (lower, upper)
+                with upper excluded. In the units of the coordinates, and rounded outwards to
+                multiples of `stride`.
+            voxel_size: The size of a cell of the finest grid, for all axes or per axis.
+            origin: Where coordinate 0 lies. Coordinate c lies at origin + c * voxel_size.
+
+        Returns:
+            The key of the distinct coordinates, in order of first occurrence, and int64 [N] with
+            the row that each given coordinate became.
+        """
         rows = int32_coordinates(coordinates)
         grid = parse_grid(rows.shape[1] - 1, stride, batch_size, bounds, voxel_size, origin)
         sites, _, inverse = insert(self, rows, grid)
@@ -94,8 +109,15 @@ class CoordinateManager:
         return key_of(sites), inverse.long()
 
     def stride(self, key: CoordinateKey, stride: Ints) -> CoordinateKey:
-        """The sites floored to multiples of `key.stride * stride`; sorted and cached. A stride
-        of 1 gives the key itself."""
+        """Downsample a set: floor its sites to multiples of `key.stride * stride`.
+
+        Args:
+            key: The sites to downsample.
+            stride: The factor by which the stride grows, for all axes or per axis.
+
+        Returns:
+            The key of the coarser sites, sorted and cached. A stride of 1 gives `key` itself.
+        """
         sites = _live(key)
         return key_of(sites.floor(scaled(sites.stride, per_axis(stride, key.ndim, "stride"))))
 
@@ -108,8 +130,22 @@ class CoordinateManager:
         tensor_stride: Ints | None = None,
         bounds: BoundsLike | None = None,
     ) -> CoordinateKey:
-        """Every site plus every offset, where that is a multiple of `tensor_stride` (by default the
-        key's own) and inside `bounds`; sorted and cached."""
+        """Grow a set: add every offset of a kernel to every site.
+
+        Args:
+            key: The sites to grow.
+            kernel_size: One size, one per axis, or a `KernelShape`. The offsets of a size are those
+                of `KernelShape.cube`.
+            dilation: The spacing of the offsets, for all axes or per axis, in units of the greatest
+                common divisor of `key.stride` and `tensor_stride`.
+            tensor_stride: The stride of the result; only sites at its multiples are kept. Defaults
+                to `key.stride`.
+            bounds: A shape, or (lower, upper) with upper excluded, rounded outwards to multiples of
+                `tensor_stride`. Only sites inside are kept. The bounds of `key` do not apply.
+
+        Returns:
+            The key of the new sites, sorted and cached.
+        """
         sites = _live(key)
         stride = (
             key.stride
@@ -121,15 +157,39 @@ class CoordinateManager:
         return key_of(sites.expand(shape._scaled_bytes(step), stride, limits))
 
     def prune(self, key: CoordinateKey, mask: torch.Tensor) -> CoordinateKey:
-        """The rows where the bool [rows] mask is true, in their order."""
+        """Keep the sites that a mask selects.
+
+        Args:
+            key: The sites to select from.
+            mask: Bool [rows], true for the rows to keep.
+
+        Returns:
+            The key of the kept sites, in their order.
+        """
         return key_of(_live(key).select(mask)[0])
 
     def union(self, keys: Sequence[CoordinateKey]) -> CoordinateKey:
-        """The sites that are in any of the sets; sorted."""
+        """Merge sets of sites.
+
+        Args:
+            keys: At least one key, all of one stride and on one device.
+
+        Returns:
+            The key of the sites that are in any of the sets, sorted.
+        """
         return key_of(unite(self, [_live(key, "each key") for key in keys])[0])
 
     def locate(self, key: CoordinateKey, coordinates: torch.Tensor) -> torch.Tensor:
-        """int64 [N]: for each integer [N, 1 + D] coordinate the row whose cell holds it, or -1."""
+        """Look up the row whose cell holds each coordinate.
+
+        Args:
+            key: The sites to search.
+            coordinates: Integer [N, 1 + D] with the batch index first. They need not be multiples
+                of the stride.
+
+        Returns:
+            int64 [N]: the row in `key`, or -1 where there is none.
+        """
         sites = _live(key)
         queries = int32_coordinates(coordinates)
         check_device(queries, "coordinates", key.device, "the sites are")
@@ -144,8 +204,22 @@ class CoordinateManager:
         kernel_size: KernelSize,
         dilation: Ints = 1,
     ) -> KernelMap:
-        """The cached map in which each output site reads `site + offset * dilation * stride`, with
-        the finer of the two sets' strides."""
+        """Find the pairs of input and output rows that a kernel connects.
+
+        Each output site reads the input at `site + offset * dilation * stride`, with the finer of
+        the two sets' strides (their greatest common divisor).
+
+        Args:
+            input: The input sites.
+            output: The output sites, on the same device.
+            kernel_size: One size, one per axis, or a `KernelShape`. The offsets of a size are those
+                of `KernelShape.cube`: an odd size is centred even if it equals the ratio of the
+                strides, unlike in `functional.conv`.
+            dilation: The spacing of the kernel's offsets, for all axes or per axis.
+
+        Returns:
+            The map from `len(input)` rows to `len(output)` rows. It is cached.
+        """
         source, target = _live(input, "input"), _live(output, "output")
         check_same_space(source.grid, target.grid)
         check_device(target.coordinates(), "output sites", source.device, "the input is")

@@ -59,14 +59,28 @@ def _inserted(
 class SparseTensor(TensorBase):
     """Features [rows, C] on distinct sites; everywhere else the tensor is zero.
 
-    `coordinates` is integer [rows, 1 + D] with the batch index first, or the key of existing sites.
-    Rows keep their order, and `reduce` ("first", "mean", "sum" or "max") merges duplicates.
-    Coordinates are in units of the finest grid, so they are multiples of `stride`. `batch_size`
-    defaults to the last batch index plus one. `bounds` is a shape, or (lower, upper) with upper
-    excluded. Coordinate c lies at origin + c * voxel_size. Layers carry all of these along.
+    Layers carry the stride, batch size, bounds, voxel size and origin along.
 
     Arithmetic between sparse tensors covers the sites of both, with absent ones as zero. A number
     or a torch tensor acts on the features of the sites that are present.
+
+    Args:
+        features: [N, C], on the device of the coordinates. Rows keep their order. Most layers need
+            a float dtype.
+        coordinates: Integer [N, 1 + D] with the batch index first, or the key of N existing sites.
+            A key already fixes `stride`, `batch_size`, `bounds`, `voxel_size`, `origin` and
+            `manager`, so leave those out.
+        stride: The spacing of the sites, for all axes or per axis. Coordinates are in units of the
+            finest grid, so they are multiples of it.
+        batch_size: The number of batch items. Defaults to the largest batch index plus one.
+        bounds: The extent of the grid, which must hold every site: a shape, or (lower, upper) with
+            upper excluded. In the units of the coordinates, and rounded outwards to multiples of
+            `stride`.
+        voxel_size: The size of a cell of the finest grid, for all axes or per axis.
+        origin: Where coordinate 0 lies. Coordinate c lies at origin + c * voxel_size.
+        reduce: "first", "mean", "sum" or "max", to merge rows with equal coordinates. All but
+            "first" need float features.
+        manager: The coordinate manager that holds the sites. Defaults to a new one.
 
     >>> x = SparseTensor(torch.ones(2, 4), torch.tensor([[0, 1, 2, 3], [0, -5, 0, 0]]))
     >>> x
@@ -119,12 +133,26 @@ class SparseTensor(TensorBase):
         voxel_size: Floats | None = None,
         origin: Floats | None = None,
     ) -> SparseTensor:
-        """The sites of [B, C, *shape] (or [B, *shape, C]) where any channel is non-zero, or where
-        the bool [B, *shape] `mask` is true; or the entries of a COO tensor [B, *shape, C].
+        """Make a sparse tensor from a dense tensor or a torch COO tensor.
 
-        Index i is the cell at coordinate (begin + i) * stride, and the shape becomes the bounds, so
-        `to_dense` gives the tensor back. `like=x` takes the defaults of the other arguments from
-        `x`, which undoes `x.to_dense()`.
+        Index i on an axis is the cell at coordinate (begin + i) * stride.
+
+        Args:
+            dense: [B, C, *shape], or a COO tensor [B, *shape, C] whose one dense axis is the
+                channels. The entries of a COO tensor become the sites.
+            channels_last: Whether a dense tensor is [B, *shape, C].
+            mask: Bool [B, *shape], true at the sites. Defaults to where any channel is non-zero.
+                Not for a COO tensor.
+            like: Gives the defaults of `begin`, `stride`, `voxel_size` and `origin`, and the
+                manager, so that `like=x` undoes `x.to_dense()`.
+            begin: The first cell, for all axes or per axis. Defaults to 0.
+            stride: The spacing of the sites, for all axes or per axis. Defaults to 1.
+            voxel_size: The size of a cell of the finest grid, for all axes or per axis.
+            origin: Where coordinate 0 lies, for all axes or per axis.
+
+        Returns:
+            A sparse tensor with features [rows, C] in the dtype of `dense`. The shape becomes its
+            bounds, so `to_dense` gives the tensor back.
 
         >>> SparseTensor.from_dense(torch.tensor([[[0.0, 7.0]]]), begin=-4).coordinates.tolist()
         [[0, -3]]
@@ -195,7 +223,14 @@ class SparseTensor(TensorBase):
         )
 
     def with_features(self, features: torch.Tensor) -> SparseTensor:
-        """The same sites with other features, [rows, any channels]."""
+        """Put other features on the same sites.
+
+        Args:
+            features: [rows, any channels] of any dtype, on the same device.
+
+        Returns:
+            A new sparse tensor with the same key. The features are not copied.
+        """
         own = self._features
         return self._on(self._key, row_features(features, own.shape[0], own.device, "sites"))
 
@@ -232,8 +267,17 @@ class SparseTensor(TensorBase):
         return functional.crop(self, begin, size)
 
     def __getitem__(self, index: Any) -> SparseTensor:
-        """`crop` by start:stop:step slices. A step multiplies the stride, and moves the sites and
-        the origin so that the first cell taken lies on the coarser grid."""
+        """`crop` by slices of cells.
+
+        Args:
+            index: One start:stop:step slice per spatial axis; an ellipsis or missing slices take
+                whole axes. On an axis whose bounds start at 0 or above, a negative position counts
+                from the end. A step multiplies the stride, and moves the sites and the origin so
+                that the first cell taken lies on the coarser grid.
+
+        Returns:
+            A sparse tensor with features [kept rows, C], whose bounds are the slices.
+        """
         return slice_cells(self, index)
 
     def to_dense(

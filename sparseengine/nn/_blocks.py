@@ -17,6 +17,10 @@ class ConvNorm(nn.Module):
 
     In eval mode, when no gradient is wanted, the convolution's own kernel does all of it.
 
+    Args:
+        conv: The convolution. The `BatchNorm` after it takes its output channels, device and dtype.
+        relu: Whether to apply ReLU last.
+
     >>> unit = ConvNorm(Conv(2, 4, bias=False))
     >>> unit(se.SparseTensor(torch.ones(1, 2), torch.tensor([[0, 0, 0, 0]]))).features.shape
     torch.Size([1, 4])
@@ -29,6 +33,16 @@ class ConvNorm(nn.Module):
         self.relu = relu
 
     def forward(self, x: SparseTensor, residual: SparseTensor | None = None) -> SparseTensor:
+        """Convolve and normalize `x`, add the residual, and apply ReLU if `relu` is set.
+
+        Args:
+            x: A sparse tensor with float features [rows, in_channels].
+            residual: A sparse tensor with features [output rows, out_channels], on the output sites
+                of the convolution.
+
+        Returns:
+            A sparse tensor with features [output rows, out_channels].
+        """
         if not self.norm.training:
             fused = fused_call(self.conv, self.norm, x, residual, 0.0 if self.relu else None)
             if fused is not None:
@@ -66,6 +80,14 @@ def _shortcut(ndim: int, in_channels: int, out_channels: int, stride: Ints) -> n
 class BasicBlock(nn.Module):
     """Two convolutions with a shortcut around them, projected if the width or the stride changes.
 
+    Args:
+        in_channels: The channels of the input.
+        out_channels: The channels of the output.
+        kernel_size: The kernel of both convolutions: one size, one per axis, or a `KernelShape`.
+        stride: The stride of the first convolution and of the shortcut, for all axes or per axis.
+        dilation: The dilation of both convolutions, for all axes or per axis.
+        ndim: The number of spatial axes.
+
     >>> x = se.SparseTensor(torch.ones(2, 4), torch.tensor([[0, 0, 0, 0], [0, 5, 0, 1]]))
     >>> BasicBlock(4, 8, stride=2)(x).stride
     (2, 2, 2)
@@ -87,11 +109,31 @@ class BasicBlock(nn.Module):
         self.shortcut = _shortcut(ndim, in_channels, out_channels, stride)
 
     def forward(self, x: SparseTensor) -> SparseTensor:
+        """Apply both convolutions, add the shortcut, and apply ReLU.
+
+        Args:
+            x: A sparse tensor with float features [rows, in_channels].
+
+        Returns:
+            A sparse tensor with features [output rows, out_channels], on the sites of `x` floored
+            to the new stride.
+        """
         return self.last(self.first(x), self.shortcut(x))
 
 
 class Bottleneck(nn.Module):
-    """As `BasicBlock`, with one convolution of out_channels / expansion between two of size 1."""
+    """As `BasicBlock`, with one narrow convolution between two of size 1.
+
+    Args:
+        in_channels: The channels of the input.
+        out_channels: The channels of the output.
+        kernel_size: The kernel of the middle convolution: one size, one per axis, or a
+            `KernelShape`.
+        stride: The stride of the middle convolution and of the shortcut, for all axes or per axis.
+        dilation: The dilation of the middle convolution, for all axes or per axis.
+        expansion: The middle convolution has out_channels // expansion channels, and at least one.
+        ndim: The number of spatial axes.
+    """
 
     def __init__(
         self,
@@ -112,4 +154,13 @@ class Bottleneck(nn.Module):
         self.shortcut = _shortcut(ndim, in_channels, out_channels, stride)
 
     def forward(self, x: SparseTensor) -> SparseTensor:
+        """Apply the three convolutions, add the shortcut, and apply ReLU.
+
+        Args:
+            x: A sparse tensor with float features [rows, in_channels].
+
+        Returns:
+            A sparse tensor with features [output rows, out_channels], on the sites of `x` floored
+            to the new stride.
+        """
         return self.last(self.middle(self.first(x)), self.shortcut(x))

@@ -93,7 +93,19 @@ class _ConvBase(SpatialLayer):
 
     @untraced_if_live
     def forward(self, x: SparseTensor, sites: GivenSites | None = None) -> SparseTensor:
-        """`sites` (a tensor, a key or coordinates) fixes the output sites; the offsets stay."""
+        """Convolve `x`.
+
+        Args:
+            x: A sparse tensor with features [rows, in_channels]. In the dtype of `weight`, unless
+                autocast is on.
+            sites: A sparse tensor, a key or distinct integer coordinates [output rows, 1 + D], at
+                the output's stride. They replace the sites that the layer's rule would give; the
+                kernel's offsets stay the same.
+
+        Returns:
+            A sparse tensor with features [output rows, out_channels] in the dtype of `x`, or in
+            that of autocast.
+        """
         check_sparse(x, type(self).__name__)
         check_given(sites)
         return apply_conv(x, self._geometry(self.ndim), sites, self.weight, self.bias, self.groups)
@@ -141,8 +153,23 @@ class _ConvBase(SpatialLayer):
 class Conv(_ConvBase):
     """Sparse convolution; `functional.conv` gives the formula and the rules for `sites`.
 
-    `weight` is [volume, in_channels / groups, out_channels]. `ndim` defaults to that of
-    `kernel_size`, or to 3. With groups equal to both channel counts, a depthwise kernel runs.
+    `weight` is [volume, in_channels / groups, out_channels].
+
+    Args:
+        in_channels: The channels of the input.
+        out_channels: The channels of the output.
+        kernel_size: One size, one per axis, or a `KernelShape`.
+        stride: The factor by which the tensor's stride grows, for all axes or per axis.
+        padding: As in a dense convolution, for all axes or per axis. Only with sites="window".
+        dilation: The spacing of the kernel's offsets, for all axes or per axis.
+        groups: The number of channel groups. It must divide both channel counts. If it equals both,
+            a depthwise kernel runs.
+        bias: Whether to learn a `bias` [out_channels].
+        sites: The rule for the output sites: "strided" (the default), "same", "window" or
+            "generative". Actual sites go to `forward`.
+        ndim: The number of spatial axes. Defaults to that of `kernel_size`, or to 3.
+        device: The device of the parameters.
+        dtype: The float dtype of the parameters.
 
     >>> x = se.SparseTensor(torch.ones(2, 4), torch.tensor([[0, 0, 0, 0], [0, 1, 0, 1]]))
     >>> Conv(4, 8, kernel_size=2, stride=2)(x).features.shape
@@ -186,6 +213,25 @@ class ConvTranspose(_ConvBase):
     """Transposed convolution, by default back onto the sites that its input came from.
 
     `weight` is [volume, in_channels / groups, out_channels]; see `functional.conv_transpose`.
+
+    Args:
+        in_channels: The channels of the input.
+        out_channels: The channels of the output.
+        kernel_size: One size, one per axis, or a `KernelShape`.
+        stride: The factor by which the tensor's stride shrinks, for all axes or per axis. It must
+            divide the stride of the input.
+        padding: As in a dense transposed convolution, for all axes or per axis. Only with
+            sites="window".
+        output_padding: Cells added at the upper end of the output's bounds. Only with
+            sites="window".
+        groups: The number of channel groups. It must divide both channel counts.
+        bias: Whether to learn a `bias` [out_channels].
+        dilation: The spacing of the kernel's offsets, for all axes or per axis.
+        sites: The rule for the output sites: "parent" (the default), "same", "window" or
+            "generative". Actual sites go to `forward`.
+        ndim: The number of spatial axes. Defaults to that of `kernel_size`, or to 3.
+        device: The device of the parameters.
+        dtype: The float dtype of the parameters.
 
     >>> x = se.SparseTensor(torch.ones(2, 4), torch.tensor([[0, 0, 0, 0], [0, 1, 0, 1]]))
     >>> ConvTranspose(8, 4, 2, 2)(Conv(4, 8, 2, 2)(x)).key == x.key

@@ -60,12 +60,35 @@ def _training_group(norm: Any) -> Any:
 class BatchNorm(nn.BatchNorm1d):
     """`torch.nn.BatchNorm1d` over all rows; a call can add a residual and apply ReLU in one pass.
 
+    Args:
+        num_features: The number of channels, C.
+        eps: Added to the variance.
+        momentum: The weight of each batch in the running statistics, from 0 to 1. None gives their
+            cumulative average.
+        affine: Whether to learn a `weight` and a `bias`, both [C].
+        track_running_stats: Whether to keep running statistics for eval mode. If False, the
+            statistics of the batch are always used.
+        device: The device of the parameters.
+        dtype: The float dtype of the parameters.
+        bias: If False, only the `weight` is learned. Only where the torch layer has this argument.
+
     >>> x = se.SparseTensor(torch.tensor([[1.0], [3.0]]), torch.tensor([[0, 0], [0, 1]]))
     >>> BatchNorm(1)(x, residual=x, relu=True).features.round().tolist()
     [[0.0], [4.0]]
     """
 
     def forward(self, x: Rows, residual: Rows | None = None, relu: bool = False) -> Rows:
+        """Normalize `x`; see `functional.batch_norm`.
+
+        Args:
+            x: A sparse tensor, a field or a plain tensor, with float features [rows, C].
+            residual: Added after the normalization. The same kind of tensor as `x`, with C channels
+                on the same sites or points.
+            relu: Whether to apply ReLU last.
+
+        Returns:
+            The same kind of tensor as `x`, with features [rows, C] in the same dtype.
+        """
         return run_batch_norm(self, x, residual, relu)
 
 
@@ -73,6 +96,18 @@ class SyncBatchNorm(BatchNorm):
     """`BatchNorm` whose training statistics cover all ranks, on any device and with any back end.
 
     Every rank must call it, also one whose batch is empty.
+
+    Args:
+        num_features: The number of channels, C.
+        eps: Added to the variance.
+        momentum: The weight of each batch in the running statistics, from 0 to 1. None gives their
+            cumulative average.
+        affine: Whether to learn a `weight` and a `bias`, both [C].
+        track_running_stats: Whether to keep running statistics for eval mode. If False, the
+            statistics of the batch are always used.
+        process_group: The ranks that share their statistics. Defaults to all.
+        device: The device of the parameters.
+        dtype: The float dtype of the parameters.
     """
 
     def __init__(
@@ -91,7 +126,15 @@ class SyncBatchNorm(BatchNorm):
 
     @classmethod
     def convert_sync_batchnorm(cls, module: nn.Module, process_group: Any = None) -> nn.Module:
-        """Replaces every sparse `BatchNorm` in `module`, keeping its parameters and statistics."""
+        """Replace every sparse `BatchNorm` in a module, keeping its parameters and statistics.
+
+        Args:
+            module: Any module. Its submodules are replaced in place.
+            process_group: The ranks that share their statistics. Defaults to all.
+
+        Returns:
+            `module`, or its replacement if it is itself a `BatchNorm`.
+        """
         if not isinstance(module, BatchNorm):
             for name, child in list(children_by_name(module).items()):
                 if child is not None:
@@ -137,14 +180,32 @@ BATCH_NORMS.update([BatchNorm, SyncBatchNorm])
 
 
 class GroupNorm(nn.GroupNorm):
-    """See `functional.group_norm`."""
+    """`torch.nn.GroupNorm` over the rows of each batch item. See `functional.group_norm`.
+
+    Args:
+        num_groups: The number of groups of consecutive channels. It must divide `num_channels`.
+        num_channels: The number of channels, C.
+        eps: Added to the variance.
+        affine: Whether to learn a `weight` and a `bias`, both [C].
+        device: The device of the parameters.
+        dtype: The float dtype of the parameters.
+        bias: If False, only the `weight` is learned. Only where the torch layer has this argument.
+    """
 
     def forward(self, x: Batched) -> Batched:  # type: ignore[override]
         return functional.group_norm(x, self.num_groups, self.weight, self.bias, self.eps)
 
 
 class InstanceNorm(nn.InstanceNorm1d):
-    """See `functional.instance_norm`. As in torch, it has no parameters unless `affine=True`."""
+    """Normalizes each channel over the rows of each batch item. See `functional.instance_norm`.
+
+    Args:
+        num_features: The number of channels, C.
+        eps: Added to the variance.
+        affine: Whether to learn a `weight` and a `bias`, both [C]. Off by default, as in torch.
+        device: The device of the parameters.
+        dtype: The float dtype of the parameters.
+    """
 
     def __init__(
         self,
@@ -162,7 +223,16 @@ class InstanceNorm(nn.InstanceNorm1d):
 
 
 class LayerNorm(nn.LayerNorm):
-    """See `functional.layer_norm`."""
+    """`torch.nn.LayerNorm` over the channels of each row. See `functional.layer_norm`.
+
+    Args:
+        normalized_shape: The number of channels, as C or [C].
+        eps: Added to the variance.
+        elementwise_affine: Whether to learn a `weight` and a `bias`, both [C].
+        bias: If False, only the `weight` is learned.
+        device: The device of the parameters.
+        dtype: The float dtype of the parameters.
+    """
 
     def forward(self, x: Rows) -> Rows:
         channels = features_of(x).shape[1]

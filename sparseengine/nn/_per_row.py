@@ -17,7 +17,10 @@ def on_features(function: Callable[[torch.Tensor], torch.Tensor], x: Any) -> Any
 
 
 class PerRow(nn.Module):
-    """Applies a torch module that maps [rows, C] to [rows, C'] to the features.
+    """Applies a torch module to the features.
+
+    Args:
+        module: Any module that maps [rows, C] to [rows, C'].
 
     >>> x = se.SparseTensor(torch.ones(1, 2), torch.tensor([[0, 0]]))
     >>> PerRow(nn.GLU())(x).features.shape
@@ -29,6 +32,14 @@ class PerRow(nn.Module):
         self.module = module
 
     def forward(self, x: Any) -> Any:
+        """Apply the module to the features of `x`.
+
+        Args:
+            x: A sparse tensor, a field or a plain tensor, with features [rows, C].
+
+        Returns:
+            The same kind of tensor as `x`, with the module's output [rows, C'] as its features.
+        """
         return on_features(self.module, x)
 
 
@@ -38,9 +49,25 @@ class _OnFeatures(nn.Module):
 
 
 class Linear(_OnFeatures, nn.Linear):
-    """`torch.nn.Linear` on each row."""
+    """`torch.nn.Linear` on each row.
+
+    Args:
+        in_features: The channels of the input.
+        out_features: The channels of the output.
+        bias: Whether to learn a `bias` [out_features].
+        device: The device of the parameters.
+        dtype: The float dtype of the parameters.
+    """
 
     def forward(self, x: Any) -> Any:
+        """Apply the linear map to each row.
+
+        Args:
+            x: A sparse tensor, a field or a plain tensor, with float features [rows, in_features].
+
+        Returns:
+            The same kind of tensor as `x`, with features [rows, out_features].
+        """
         if isinstance(x, TensorBase) and (channels := x.features.shape[1]) != self.in_features:
             raise ValueError(
                 f"Linear({self.in_features} -> {self.out_features}) got features with {channels} "

@@ -47,6 +47,17 @@ class _Pool(SpatialLayer):
 
     @untraced_if_live
     def forward(self, x: SparseTensor, sites: GivenSites | None = None) -> SparseTensor:
+        """Pool or unpool `x`.
+
+        Args:
+            x: A sparse tensor with float features [rows, C].
+            sites: A sparse tensor, a key or distinct integer coordinates [output rows, 1 + D], at
+                the output's stride. They replace the sites that the layer's rule would give; the
+                kernel's offsets stay the same.
+
+        Returns:
+            A sparse tensor with features [output rows, C] in the dtype of `x`.
+        """
         check_sparse(x, type(self).__name__)
         check_given(sites)
         return apply_pool(x, self._geometry(x.ndim), self.reduce, sites)

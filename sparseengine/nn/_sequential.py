@@ -36,8 +36,11 @@ class Sequential(nn.Sequential):
     """As `torch.nn.Sequential`, but torch's own layers act on the features of a sparse input.
 
     Any other module gets the input as it is; wrap one that expects plain rows in `PerRow`. After
-    global pooling or `ToDense`, the chain goes on with plain tensors. A `BatchNorm` followed by
-    a ReLU runs as one pass, and in inference both join the convolution before them.
+    global pooling or `ToDense`, the chain goes on with plain tensors. A `BatchNorm` followed by a
+    ReLU runs as one pass, and in inference both join the convolution before them.
+
+    Args:
+        *args: The layers in order, or one `OrderedDict` of them by name.
 
     >>> conv = se.nn.Conv(1, 4, ndim=1)
     >>> net = Sequential(conv, nn.GELU(), se.nn.GlobalMaxPool(), nn.Linear(4, 2))
@@ -46,4 +49,12 @@ class Sequential(nn.Sequential):
     """
 
     def forward(self, x: Any) -> Any:
+        """Run the layers in order.
+
+        Args:
+            x: What the first layer takes: a sparse tensor, a field or a plain tensor.
+
+        Returns:
+            The output of the last layer.
+        """
         return run_chain(self, x, nn.Sequential, _call)
