@@ -40,12 +40,14 @@ def layers() -> dict[str, Callable[[], object]]:
 
 @torch.no_grad()
 def report() -> None:
-    calls = layers()
+    calls, threads = layers(), torch.get_num_threads()
+    torch.set_num_threads(1)  # More threads would only slow torch's layer down.
     # In turn, so that noise falls on all alike.
     rounds = [
         [timeit.timeit(call, number=_CALLS) for call in calls.values()] for _ in range(_ROUNDS)
     ]
     best = [min(times) / _CALLS for times in zip(*rounds, strict=True)]
+    torch.set_num_threads(threads)
     widths = print_header([f"{CHANNELS} channels, {ROWS} rows", "us per call", "of Conv1d"], 24)
     for name, seconds in zip(calls, best, strict=True):
         print_row([name, f"{seconds * 1e6:.1f}", f"{seconds / best[0]:.2f}x"], widths)

@@ -130,7 +130,7 @@ def check_features(features: torch.Tensor, operation: str) -> torch.Size:
 
 def check_like(tensor: torch.Tensor, name: str, features: torch.Tensor) -> None:
     """On the device of the features, and of their dtype."""
-    if not (tensor.is_cpu and features.is_cpu):
+    if tensor.device != features.device:
         check_device(tensor, name, features.device, "the features are")
     if tensor.dtype != features.dtype:
         raise TypeError(

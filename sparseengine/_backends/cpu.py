@@ -12,7 +12,7 @@ from .layout import prepared
 if TYPE_CHECKING:
     from .._coords.offset_map import OffsetMap
 
-_CPU = torch.device("cpu")
+_FEW_ELEMENTS = 1 << 16  # Too few for the output cache, so the quickest allocation will do.
 
 
 def gather_gemm(
@@ -27,7 +27,11 @@ def gather_gemm(
 ) -> torch.Tensor:
     values, (_, _, groups, width) = prepared(features), weight.shape
     dtype = values.dtype
-    out = native.empty((offsets.output_rows, groups * width), dtype, _CPU)
+    rows, channels = offsets.output_rows, groups * width
+    if rows * channels < _FEW_ELEMENTS:
+        out = values.new_empty(rows, channels)
+    else:
+        out = native.empty((rows, channels), dtype, values.device)
     native.host.gather_gemm(
         values,
         # Any strides will do, since the weights are packed anyway.

@@ -14,6 +14,7 @@ from .._torch import flops, library
 from .._torch.private import in_forward_mode
 from .._torch.tracing import (
     dispatch_mode_count,
+    in_jit_trace,
     is_fake,
     is_traced,
     refuse_jit_trace,
@@ -153,7 +154,8 @@ def define(definition: _Runs[_P, _R]) -> Callable[_P, _R]:
     def call(*arguments: Any) -> Any:
         if is_traced(arguments[0]) or (counted and dispatch_mode_count() and flops.is_counting()):
             return operator(*to_operator(*arguments))
-        refuse_jit_trace()
+        if in_jit_trace():
+            refuse_jit_trace()
         check(*arguments)
         return function(*arguments) if wants_gradient(arguments) else run(*arguments)
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Iterable
-from typing import Any, TypeVar, cast
+from typing import Any, NoReturn, TypeVar, cast
 
 import torch
 from torch import Tensor
@@ -54,12 +54,11 @@ def is_traced(tensor: Tensor) -> bool:
     )
 
 
-def refuse_jit_trace() -> None:
-    if in_jit_trace():
-        raise RuntimeError(
-            "torch.jit.trace cannot record sparse operations, and would return the example's "
-            "result for every input; use torch.export with sparseengine.deploy.MapPlan"
-        )
+def refuse_jit_trace() -> NoReturn:
+    raise RuntimeError(
+        "torch.jit.trace cannot record sparse operations, and would return the example's result "
+        "for every input; use torch.export with sparseengine.deploy.MapPlan"
+    )
 
 
 # Unlike torch.compiler.disable, this imports the compiler only when it is first called.

@@ -85,6 +85,9 @@ class Sites(tracing.HasCoordinates):
     def __init__(self, indices: torch.Tensor | None = None, grid: Grid | None = None) -> None:
         self._indices, self._grid = indices, grid
         self._seen: int | torch.Tensor = -1  # The version of `indices` that `grid` stands for.
+        # Shortcuts for `grid`: its extent, and the window and map of each submanifold layer.
+        self._extent: tuple[list[int], int] | None = None
+        self.submanifold_maps: dict[Cells, tuple[Any, Any]] = {}
 
     @property
     def _is_live(self) -> bool:
@@ -121,10 +124,11 @@ class Sites(tracing.HasCoordinates):
     def grid(self, shape: Any, batch_size: int) -> Grid:
         grid = self._grid
         if grid is not None:
-            sites = sites_of(grid.key)
-            if (grid.shape, sites.batch_size) == (tuple(shape), batch_size) and self.holds(grid):
+            if self._extent is None:
+                self._extent = list(grid.shape), grid.key.batch_size
+            if self._extent == (list(shape), batch_size) and self.holds(grid):
                 return grid
-            sites.live()  # A plan cannot follow a change to its indices or shape.
+            sites_of(grid.key).live()  # A plan cannot follow a change to its indices or shape.
         return self._new_grid(tuple(shape), batch_size)
 
     @tracing.untraced
@@ -140,7 +144,7 @@ class Sites(tracing.HasCoordinates):
         ):
             with torch.inference_mode(False):
                 grid = new_grid(indices, shape, batch_size)
-        self._grid = grid
+        self._grid, self._extent, self.submanifold_maps = grid, None, {}
         self._remember(indices)
         return grid
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from ...._compat_api import checks, footprint
+from ...._compat_api import Cells, checks, footprint
 from .._sites import Grid, Sites
 from .._windows import IndiceData, Window, geometry_of, window_of
 from ..core import ConvAlgo
@@ -52,13 +52,26 @@ class WindowLayer(SparseModule):
         """With `record_voxel_count`, the most output rows so far."""
         return self._buffers.get(_MOST_VOXELS)
 
-    def _window(self, subm: bool = False) -> Window:
+    def _sizes(self) -> Cells:
         """From the attributes as they are now: programs change these lists in place."""
-        sizes = *self.kernel_size, *self.stride, *self.padding, *self.dilation, *self.output_padding
-        return window_of(sizes, subm or self.subm, self.transposed)
+        return *self.kernel_size, *self.stride, *self.padding, *self.dilation, *self.output_padding
+
+    def _window(self) -> Window:
+        return window_of(self._sizes(), self.subm, self.transposed)
+
+    def _submanifold(self, sites: Sites, grid: Grid) -> tuple[IndiceData, Any]:
+        """The record and the kernel map of this layer, if it keeps its sites."""
+        sizes = self._sizes()
+        known = sites.submanifold_maps.get(sizes)
+        if known is not None:
+            return IndiceData(sites, grid, known[0]), known[1]
+        joint = IndiceData(sites, grid, window_of(sizes, True, False))
+        offsets = joint._offsets()
+        sites.submanifold_maps[sizes] = joint._window, offsets
+        return joint, offsets
 
     def _input_grid(self, x: SparseConvTensor) -> Grid:
-        grid = _check_sparse(x, self)._grid()
+        grid = (x if isinstance(x, SparseConvTensor) else _check_sparse(x, self))._grid()
         if len(grid.shape) != self.ndim:
             raise ValueError(
                 f"{type(self).__name__} is {self.ndim}D, got a {len(grid.shape)}D tensor"

@@ -136,9 +136,10 @@ class SparseConvolution(WindowLayer, _Convolution):
         if self.conv1x1 or torch.is_grad_enabled() or not weight.is_contiguous():
             return self._native_weight().unsqueeze(2)
         # One view in place of three, each of which costs as much as a small convolution.
-        width, *kernel, depth = weight.shape
-        volume = math.prod(kernel)
-        return weight.as_strided((volume, depth, 1, width), (depth, 1, 1, volume * depth))
+        shape = weight.shape
+        width, depth = shape[0], shape[-1]
+        row = weight.numel() // width
+        return weight.as_strided((row // depth, depth, 1, width), (depth, 1, 1, row))
 
     def _convolved(
         self, x: SparseConvTensor, grid: Grid, epilogue: Epilogue | None
@@ -146,12 +147,12 @@ class SparseConvolution(WindowLayer, _Convolution):
         features, weight, bias = x._features, self._grouped_weight(), self.bias
         pointwise = self.conv1x1 and not any(self.padding + self.output_padding)
         if pointwise or self.subm:
-            joint = IndiceData(x._sites, grid, self._window(True))
+            joint, offsets = self._submanifold(x._sites, grid)
             if grid.inverse is None:
-                out = convolve(features, weight, bias, joint._offsets(), None, epilogue)
+                out = convolve(features, weight, bias, offsets, None, epilogue)
             else:  # A repeated index reads itself at the centre, and the first row elsewhere.
                 distinct = grid.merge(features, "first")
-                out = grid.spread(convolve(distinct, weight, bias, joint._offsets(), None))
+                out = grid.spread(convolve(distinct, weight, bias, offsets, None))
                 out = out + (features - grid.spread(distinct)) @ weight[len(weight) // 2, :, 0]
             return x._with_features(out) if pointwise else self._output(x, out, joint)
         if self.inverse:
