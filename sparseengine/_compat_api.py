@@ -17,7 +17,7 @@ from .functional._interpolation import interpolation_map
 from .functional._voxelization import point_map
 from .key import key_of, sites_of
 from .nn import _fusing as fusing
-from .nn._normalization import run_batch_norm
+from .nn._normalization import SYNCHRONIZED, run_batch_norm
 
 __all__ = [  # noqa: RUF022
     # Arguments, and torch's tools.
@@ -30,5 +30,5 @@ __all__ = [  # noqa: RUF022
     "same_points",
     # Features.
     "convolve", "Epilogue", "fusing", "reduce_rows", "move_rows", "merge_rows",
-    "run_batch_norm", "dense_rows", "scatter_dense",
+    "run_batch_norm", "SYNCHRONIZED", "dense_rows", "scatter_dense",
 ]  # fmt: skip

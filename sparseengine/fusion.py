@@ -2,68 +2,16 @@
 
 from __future__ import annotations
 
-import copy
-import functools
-import types
-from typing import Any, TypeVar, cast
+from typing import TypeVar
 
-import torch
 from torch import nn
-from torch.overrides import TorchFunctionMode
 
+from ._torch.copying import whole_copy
 from .nn._fusing import FusingForward
 
 __all__ = ["fuse"]
 
 _Model = TypeVar("_Model", bound=nn.Module)
-
-
-class _CopyResults(TorchFunctionMode):
-    """torch refuses to copy a tensor that has a history, such as an output that a module kept."""
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func is torch.Tensor.__deepcopy__ and not args[0].is_leaf:
-            return args[0].detach().clone()
-        return func(*args, **kwargs or {})
-
-
-def _rebound(function: types.FunctionType, copies: dict[int, Any]) -> types.FunctionType:
-    """The function, with each object that it captured replaced by its copy, if that has one."""
-
-    def copy_of(value: Any) -> Any:
-        return copies.get(id(value), value)
-
-    def cell_for(cell: types.CellType) -> types.CellType:
-        filled = cell != types.CellType()
-        if filled and id(cell.cell_contents) in copies:
-            return types.CellType(copies[id(cell.cell_contents)])
-        return cell
-
-    cells = tuple(map(cell_for, function.__closure__ or ()))
-    defaults = tuple(map(copy_of, function.__defaults__ or ()))
-    captured = *(function.__closure__ or ()), *(function.__defaults__ or ())
-    if all(new is old for new, old in zip((*cells, *defaults), captured, strict=True)):
-        return function
-    result = types.FunctionType(function.__code__, function.__globals__, None, defaults, cells)
-    result.__kwdefaults__ = function.__kwdefaults__
-    return functools.update_wrapper(result, function)  # type: ignore[return-value]
-
-
-def _whole_copy(model: _Model) -> _Model:
-    """A deep copy whose hooks and lambdas refer to the copy. `deepcopy` shares functions."""
-    copies: dict[int, Any] = {}
-    with _CopyResults():
-        result = copy.deepcopy(model, copies)
-    del copies[id(copies)]  # The originals, which deepcopy keeps alive there.
-    for made in copies.values():
-        holder: Any = vars(made) if isinstance(made, nn.Module) else made
-        if isinstance(holder, dict | list):
-            for place, value in list(
-                holder.items() if isinstance(holder, dict) else enumerate(holder)
-            ):
-                if isinstance(value, types.FunctionType):
-                    holder[cast(Any, place)] = _rebound(value, copies)
-    return result
 
 
 def fuse(model: _Model) -> _Model:
@@ -78,7 +26,8 @@ def fuse(model: _Model) -> _Model:
     gradient is wanted.
 
     Args:
-        model: Any module, of native, MinkowskiEngine or spconv layers. It is not changed.
+        model: Any module, of native, MinkowskiEngine or spconv layers. It is not changed. A
+            hook that names it through a global variable still reaches the original.
 
     Returns:
         A copy in eval mode whose parameters need no gradient, with the same submodules and the
@@ -91,7 +40,7 @@ def fuse(model: _Model) -> _Model:
     """
     if not isinstance(model, nn.Module):
         raise TypeError(f"fuse takes a torch.nn.Module, got {type(model).__name__}")
-    frozen = _whole_copy(model)
+    frozen = whole_copy(model)
     for module in frozen.modules():
         if type(module) is nn.Sequential:
             FusingForward.put_on(module)

@@ -1,6 +1,7 @@
 """Convolution, norm and activation as one kernel, and the frozen copies that `fuse` makes."""
 
 import copy
+import functools
 import pickle
 
 import pytest
@@ -200,3 +201,28 @@ def test_writes_that_autograd_cannot_see_take_effect(device, rows):
     conv.weight.grad = conv.weight.detach() / 2
     torch.optim.SGD(conv.parameters(), lr=1, fused=True).step()
     assert torch.equal(conv(x).features, first)
+
+
+def decorated(model):
+    model.forward = torch.enable_grad()(model.forward)
+
+
+def wrapped(model):
+    forward = functools.partial(model.forward)
+    model.forward = lambda x, *, run=forward: run(x) * 2
+
+
+def over_a_local_list(model):
+    layers = list(model)
+    model.steps = (lambda x: layers[1](layers[0](x)),)
+    model.forward = lambda x: model.steps[0](x)
+
+
+@pytest.mark.parametrize("change", [decorated, wrapped, over_a_local_list])
+def test_the_copy_never_runs_the_original(change):
+    model, x, seen = chain(), scan("cpu"), []
+    change(model)
+    model[0].register_forward_hook(lambda *_: seen.append(True))
+    got = se.fuse(model)(x).features
+    assert model[1].num_batches_tracked == 0 and seen == [True]
+    assert torch.equal(got, model.eval()(x).features)

@@ -90,6 +90,12 @@ def footprint(layer: Geometry) -> Footprint:
     return Footprint(KernelShape(offsets), tuple(slack.tolist()), tiles)
 
 
+def tiles(layer: Geometry) -> bool:
+    """Whether the kernel covers exactly one coarse cell."""
+    plain = layer.kernel == layer.stride and max(layer.dilation) == 1 and not any(layer.padding)
+    return plain or footprint(layer).tiles  # A large cell has too many offsets to list.
+
+
 def output_stride(stride: Cells, layer: Geometry) -> Cells:
     """For checking sites that the caller gives; the native manager derives all others."""
     if len(stride) != len(layer.stride):

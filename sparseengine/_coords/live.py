@@ -22,7 +22,7 @@ from .._arguments import (
     int32_coordinates,
 )
 from .._backends import native, streams
-from .geometry import Geometry, footprint
+from .geometry import Geometry, footprint, tiles
 from .grid import Bounds, Cells, Grid, joined, scaled
 from .offset_map import OffsetMap, RowOrder
 from .row_map import RowMap
@@ -122,7 +122,7 @@ class LiveSites:
         return found
 
     def row_map(self, output: Sites, layer: Geometry) -> RowMap:
-        if not footprint(layer).tiles:
+        if not tiles(layer):
             return self.offset_map(output, layer).row_map()
         if layer.transposed:
             return output.live().cell_map(self).reverse()

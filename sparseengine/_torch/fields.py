@@ -28,8 +28,9 @@ def features_field(name: str, *slots: str) -> Callable[[_Class], _Class]:
     `slots` lists its other attributes, if it has no `__dict__`.
     """
 
-    def decorate(cls: Any) -> Any:
-        construct = cls.__init__
+    def take_fields(cls: Any) -> None:
+        if (construct := vars(cls).get("__init__")) is None:
+            return
 
         @functools.wraps(construct)
         def construct_or_copy(self: Any, *args: Any, **kwargs: Any) -> None:
@@ -40,10 +41,14 @@ def features_field(name: str, *slots: str) -> Callable[[_Class], _Class]:
                 setattr(self, attribute, getattr(original, attribute))
             setattr(self, name, kwargs[name])
 
+        cls.__init__ = construct_or_copy
+
+    def decorate(cls: Any) -> Any:
         fields: Any = dataclasses.make_dataclass(cls.__name__, [name, _REST], eq=False)
         cls.__dataclass_fields__ = fields.__dataclass_fields__
         cls.__dataclass_params__ = fields.__dataclass_params__
-        cls.__init__ = construct_or_copy
+        take_fields(cls)
+        cls.__init_subclass__ = classmethod(take_fields)  # It may have a constructor of its own.
         # Some trainers copy a dataclass and then assign each of its fields.
         setattr(cls, _REST, property(_Opaque, lambda self, value: None))
         return cls

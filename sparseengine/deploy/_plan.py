@@ -24,6 +24,10 @@ from ._steps import INPUT, KINDS, LAYER_KINDS, Builder, Step, Steps
 _MARK = "plan_"
 
 
+def _json(value: Any) -> str:
+    return json.dumps(value, default=lambda shape: {"offsets": shape.offsets.tolist()})
+
+
 def _tuples(value: Any) -> Any:
     """Undoes the writing of JSON."""
     if isinstance(value, dict):
@@ -68,10 +72,11 @@ class MapPlan:
     True
     """
 
-    # The name of an entry that `build` adds to the maps. It is a digest of the plan, so that the
-    # wrapped module refuses another plan's maps, and so does a program exported from it, since
-    # that stores the names of its inputs. A plan of format version 1 has none.
-    _mark: str | None = None
+    # `build` adds an entry to the maps whose name is a digest of the plan. So the wrapped module
+    # refuses another plan's maps, and so does a program exported from it, which stores the names of
+    # its inputs. Programs of format version 1 take no such entry, so their plans add none.
+    _mark = ""
+    _adds_mark = True
 
     def __init__(self, model: nn.Module, x: Any, *args: Any) -> None:
         self._input, x = as_native(x, "MapPlan")
@@ -83,7 +88,15 @@ class MapPlan:
         with torch.no_grad(), torch.random.fork_rng([x.device] if x.features.is_cuda else []):
             torch.func.functional_call(wrapped, buffers, inputs)
         self._steps.learning = None
-        self._mark = _MARK + hashlib.sha256(self.to_json().encode()).hexdigest()[:16]
+        self._mark = self._digest()
+
+    def _digest(self) -> str:
+        # Format version 1 had a step for given sites, which builds nothing.
+        steps = [
+            step for step, _ in self._steps.answered if step.kind != "sites" or not step.target
+        ]
+        text = _json([self._steps.grids, steps])
+        return _MARK + hashlib.sha256(text.encode()).hexdigest()[:16]
 
     @untraced
     def build(self, x: Any) -> dict[str, Tensor]:
@@ -108,7 +121,7 @@ class MapPlan:
             for step, answer in self._steps.answered:
                 if builder.answer(step) != answer:
                     raise ValueError("these sites do not derive from each other as in the plan")
-            if self._mark is not None:
+            if self._adds_mark:
                 builder.maps[self._mark] = torch.zeros((), dtype=torch.int32, device=x.device)
         return builder.maps
 
@@ -132,10 +145,8 @@ class MapPlan:
     def to_json(self) -> str:
         """The plan as text, to store beside an exported program."""
         steps = [[*step, answer] for step, answer in self._steps.answered]
-        return json.dumps(
-            save_state(2, grids=self._steps.grids, steps=steps, input=self._input, mark=self._mark),
-            default=lambda shape: {"offsets": shape.offsets.tolist()},
-        )
+        state = {"steps": steps, "input": self._input, "marked": self._adds_mark}
+        return _json(save_state(2, grids=self._steps.grids, **state))
 
     @classmethod
     def from_json(cls, text: str | bytes) -> MapPlan:
@@ -151,7 +162,7 @@ class MapPlan:
         try:
             state = json.loads(text)
             grids, steps = load_state(state, "MapPlan", "grids", "steps", newest=2)
-            plan._input, plan._mark = state.get("input", "native"), state.get("mark")
+            plan._input, plan._adds_mark = state.get("input", "native"), state.get("marked", False)
             plan._steps = Steps({name: _tuples(grids[name]) for name in (INPUT, *grids)})
             for kind, source, target, settings, answer in _tuples(steps):
                 step = Step(choice(kind, "a stored step", KINDS), source, target, settings)
@@ -165,6 +176,7 @@ class MapPlan:
                 plan._steps.add(step, answer)
         except (json.JSONDecodeError, KeyError, TypeError) as error:
             raise ValueError(f"the stored MapPlan is damaged: {error!r}") from None
+        plan._mark = plan._digest()
         return plan
 
     def __reduce__(self) -> tuple[Any, ...]:

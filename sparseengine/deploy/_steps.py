@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from .._coords.geometry import Geometry, footprint
+from .._coords.geometry import Geometry, footprint, tiles
 from .._coords.grid import Bounds, Cells
 from .._coords.live import LiveSites
 from ..kernel_shape import KernelShape
@@ -78,9 +78,8 @@ class Builder:
     def _map_name(self, kind: str, source: LiveSites, target: LiveSites, layer: Geometry) -> str:
         # A transposed layer shares the map of the layer that it undoes.
         fine, coarse = (target, source) if layer.transposed else (source, target)
-        offsets, _, tiles = footprint(layer)
-        kind = kind if tiles else "pairs"
-        identity = kind, fine, coarse, offsets
+        kind = "cells" if kind == "cells" and tiles(layer) else "pairs"
+        identity = kind, fine, coarse, footprint(layer).offsets
         if identity not in self._map_names:
             name = self._map_names[identity] = f"{kind}{len(self._map_names)}"
             if kind == "cells":

@@ -140,38 +140,34 @@ class SyncBatchNorm(BatchNorm):
                 if child is not None:
                     module.add_module(name, cls.convert_sync_batchnorm(child, process_group))
             return module
-        return cls._taking_over(module, process_group)
+        return _taking_over(cls, module, process_group)
 
-    @classmethod
-    def _taking_over(cls, module: Any, process_group: Any) -> SyncBatchNorm:
-        synced = cls(
-            module.num_features,
-            module.eps,
-            module.momentum,
-            module.affine,
-            module.track_running_stats,
-            process_group,
-        )
-        for name in ("weight", "bias", "running_mean", "running_var", "num_batches_tracked"):
-            setattr(synced, name, getattr(module, name))
-        return synced.train(module.training)
+
+def _taking_over(kind: Any, norm: Any, process_group: Any) -> nn.Module:
+    options = norm.eps, norm.momentum, norm.affine, norm.track_running_stats
+    synced = kind(norm.num_features, *options, process_group)
+    for name in ("weight", "bias", "running_mean", "running_var", "num_batches_tracked"):
+        setattr(synced, name, getattr(norm, name))
+    return synced.train(norm.training)
+
+
+# Each norm that takes sparse tensors, with its synchronized twin.
+SYNCHRONIZED: dict[type, type] = {BatchNorm: SyncBatchNorm}
 
 
 def _keep_sparse(parent: nn.Module, name: str, new: nn.Module | None) -> nn.Module | None:
     """Makes torch's `convert_sync_batchnorm`, which trainers call by themselves, act as ours.
 
-    It gives the state of a `BatchNorm` to a `torch.nn.SyncBatchNorm`, which takes no sparse tensor,
+    It gives the state of a sparse norm to a `torch.nn.SyncBatchNorm`, which takes no sparse tensor,
     and puts that in its place. This hook is the only point at which it can be told otherwise.
     """
     if type(new) is not nn.SyncBatchNorm:
         return None
-    old = children_by_name(parent).get(name)
-    if (
-        isinstance(old, BatchNorm)
-        and old.weight is new.weight
-        and old.running_var is new.running_var
-    ):
-        return SyncBatchNorm._taking_over(new, new.process_group)
+    old: Any = children_by_name(parent).get(name)
+    for kind, twin in SYNCHRONIZED.items():
+        is_sparse = isinstance(old, kind | twin)
+        if is_sparse and old.weight is new.weight and old.running_var is new.running_var:
+            return _taking_over(twin, new, new.process_group)
     return None
 
 

@@ -274,3 +274,22 @@ def test_functions_match_the_layers(device):
 def test_bad_input(call, message):
     with pytest.raises((TypeError, ValueError), match=message):
         call(cloud("cpu"))
+
+
+def test_a_stride_may_span_more_cells_than_a_kernel_can():
+    x = ME.SparseTensor(torch.ones(2, 1), torch.tensor([[0, 1, 5, 0], [0, 2, 3, 130]]))
+    for layer in (
+        ME.MinkowskiConvolution(1, 1, 1, stride=128, dimension=3),
+        ME.MinkowskiSumPooling(1, 128, dimension=3),
+    ):
+        assert layer(x).C.tolist() == [[0, 0, 0, 0], [0, 0, 0, 128]]
+
+
+def test_a_write_to_the_region_offsets_takes_effect():
+    x = ME.SparseTensor(torch.tensor([[1.0], [2.0], [4.0]]), torch.tensor([[0, 0], [0, 1], [0, 2]]))
+    offsets, custom = torch.tensor([[0], [1]]), ME.RegionType.CUSTOM
+    kernel = ME.KernelGenerator(region_type=custom, region_offsets=offsets, dimension=1)
+    pool = ME.MinkowskiSumPooling(kernel_generator=kernel)
+    assert pool(x).F.flatten().tolist() == [3, 6, 4]
+    kernel.region_offsets[1, 0] = 2
+    assert pool(x).F.flatten().tolist() == [5, 2, 4]

@@ -323,3 +323,10 @@ def test_results_never_share_memory_with_another_tensor():
         se.nn.ReLU(inplace=True)(y)
     x.to_coo().values().zero_()
     assert all((values == -1).all() for values in (field.features, x.features, coo.values()))
+
+
+def test_compatibility_tensors_and_fused_models_of_format_version_1_load():
+    stored = torch.load(Path(__file__).parent / "data/compat_format_1.pt", weights_only=False)
+    assert len(stored) == 3
+    for model, inputs, want in stored:
+        torch.testing.assert_close(model(*inputs).features, want)

@@ -113,6 +113,12 @@ def test_torchs_converter_gives_sparse_synchronized_norms(options):
     assert_close(converted.state_dict(), model.state_dict())
 
 
+def test_torchs_converter_keeps_spconv_norms_sparse():
+    model = nn.Sequential(spconv.SparseBatchNorm(4))
+    (norm,) = nn.SyncBatchNorm.convert_sync_batchnorm(model)
+    assert type(norm) is spconv.modules.SparseSyncBatchNorm
+
+
 def test_torchs_norm_on_a_sparse_tensor_names_ours():
     with pytest.raises(AttributeError, match="convert_sync_batchnorm"):
         nn.SyncBatchNorm.convert_sync_batchnorm(se.nn.BatchNorm(4))(line())
@@ -136,10 +142,16 @@ def test_a_data_loader_pins_the_features(make, monkeypatch):
     assert torch.equal((pinned - x).features, (x.features + 1) - x.features)
 
 
+class Tagged(spconv.SparseConvTensor):
+    def __init__(self, x):
+        super().__init__(x.features, x.coordinates, [9, 1, 1], 1)
+
+
 @pytest.mark.parametrize(
     "make",
     [
         line,
+        lambda: Tagged(line()),
         field,
         lambda: ME.from_native(line()),
         lambda: ME.from_native(field()),

@@ -140,6 +140,11 @@ def test_format_version_1():
         ("pairs0_outputs", [1, 0, 1, 0]),
         ("pairs0_starts", [0, 1, 3, 4]),
     ]
+    conv, x = se.nn.Conv(1, 1, ndim=1), se.SparseTensor.from_dense(torch.ones(1, 1, 4))
+    x = se.SparseTensor(x.features, x.coordinates)
+    new = MapPlan(conv, x)
+    for wrapper, builder in ((plan, new), (new, plan)):
+        assert torch.equal(wrapper.wrap(conv)(x.features, builder.build(x)), conv(x).features)
 
 
 def test_mistakes_are_named():

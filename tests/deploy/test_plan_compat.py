@@ -1,7 +1,5 @@
 """Plans of models that are written for MinkowskiEngine and spconv."""
 
-import copy
-
 import pytest
 import torch
 from torch import nn
@@ -152,7 +150,18 @@ def test_what_cannot_be_planned_is_named():
     pruned = Calls(lambda _, x: ME.MinkowskiPruning()(x, x.F[:, 0] > 0))
     with pytest.raises(NotImplementedError, match="cannot build beforehand"):
         MapPlan(pruned, Minkowski.input(x))
+    with pytest.raises(NotImplementedError, match="cannot build beforehand"):
+        MapPlan(Calls(lambda _, x: x.F[x.inverse_mapping]), Minkowski.input(x))
+
+    def after_growing(x):
+        ME.MinkowskiConvolution(3, 3, 3, 2, expand_coordinates=True, dimension=3).double()(x)
+        return x
+
     down = ME.MinkowskiConvolution(3, 3, 2, 2, dimension=3).double()
-    for derived in (pruned, down):
+    for derived in (pruned, down, after_growing):
         with pytest.raises(ValueError, match="first tensor of a coordinate manager"):
-            MapPlan(copy.deepcopy(down), derived(Minkowski.input(x)))
+            MapPlan(down, derived(Minkowski.input(x)))
+    used = Minkowski.input(x)
+    want = down(down(used)).F
+    plan = MapPlan(twice := nn.Sequential(down, down), used)
+    assert torch.equal(plan.wrap(twice)(used.F, plan.build(used)), want)

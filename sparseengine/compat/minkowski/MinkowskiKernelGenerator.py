@@ -167,6 +167,7 @@ class KernelGenerator:
             if region_offsets is None
             else torch.as_tensor(region_offsets).cpu()
         )
+        self._custom_offsets = _as_tuples(self.region_offsets)  # A tracer cannot read the tensor.
         self.axis_types = axis_types
         self.expand_coordinates = expand_coordinates
         self.kernel_volume = get_kernel_volume(
@@ -178,21 +179,17 @@ class KernelGenerator:
         """(region type, custom offsets, volume)."""
         return self.region_type, self.region_offsets, self.kernel_volume
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        super().__setattr__(name, value)
-        if (
-            name == "region_offsets"
-        ):  # Reading a tensor at each call would be slow, and untraceable.
-            self._custom_offsets = () if value is None else _as_tuples(value)
-
     def __setstate__(self, state: dict[str, Any]) -> None:
-        for name, value in state.items():
-            setattr(self, name, value)
+        vars(self).update(state, _custom_offsets=_as_tuples(state["region_offsets"]))
 
     def _region(self) -> tuple[RegionType, Any]:
         """The arguments of `region_shape`."""
         kind = self.region_type
-        return kind, self._custom_offsets if kind == _CUSTOM else tuple(self.kernel_size)
+        if kind != _CUSTOM:
+            return kind, tuple(self.kernel_size)
+        if not torch.compiler.is_compiling():  # Programs may write to the tensor.
+            self._custom_offsets = _as_tuples(self.region_offsets)
+        return kind, self._custom_offsets
 
     def _summary(self) -> str:
         region = f", region_type={self.region_type.name}" if self.region_type else ""

@@ -49,7 +49,9 @@ def _cells(step: Cells, transposed: bool) -> Geometry:
 
 
 def floored_sites(source: CoordinateMapKey, stride: Cells) -> Sites:
-    return source._set.output(_cells(_quotient(stride, source._set.stride), False))
+    zeros, ones = (0,) * len(stride), (1,) * len(stride)
+    step = _quotient(stride, source._set.stride)
+    return source._set.output(Geometry(ones, step, zeros, zeros, ones, "strided", False))
 
 
 def expanded_sites(

@@ -11,6 +11,7 @@ from ... import nn
 from ..._compat_api import add_tensor_kind, checks, same_points, sites_of
 from ...field import TensorField as NativeField
 from ...kernel_shape import KernelShape
+from ...key import CoordinateKey
 from ...tensor import SparseTensor as NativeTensor
 from .._shared import detached_copy
 from ._convolution import MinkowskiChannelwiseConvolution, MinkowskiConvolutionBase
@@ -87,12 +88,24 @@ def from_native(x: NativeTensor | NativeField, like: Tensor | None = None) -> An
     return sparse_on(key, manager, x.features)
 
 
+def _is_floor_of(sites: CoordinateKey, finest: CoordinateKey) -> bool:
+    while sites != finest:
+        if (parent := sites.parent) is None:
+            return False
+        step = [coarse // fine for coarse, fine in zip(sites.stride, parent.stride, strict=True)]
+        if sites != parent.manager.stride(parent, step):
+            return False
+        sites = parent
+    return True
+
+
 def _plan_input(x: SparseTensor) -> NativeTensor:
     """A planned model starts from a new manager, so `x` must not depend on what its own holds."""
-    finer = [stride for stride in x._key._family.sets if any(stride) and stride < x._key._stride]
-    if x._key._name or finer:
+    sets = [sites for stride, sites in x._key._family.sets.items() if any(stride)]
+    if x._key._name or not all(_is_floor_of(sites, x._key._sites) for sites in sets):
         raise ValueError(
-            "a MapPlan takes the first tensor of a coordinate manager; make one with "
+            "a MapPlan takes the first tensor of a coordinate manager that holds no other sites "
+            "than those of strided layers; make one with "
             "SparseTensor(x.F, x.C, x.tensor_stride), outside the mode that shares a manager"
         )
     return to_native(x)

@@ -109,13 +109,13 @@ class SparseTensor(Tensor):
     @tracing.untraced
     def unique_index(self) -> torch.Tensor:
         """int64 [rows]: for each site, the first of the given rows that lie on it."""
-        return long_rows(self._first, len(self), self.device)
+        return long_rows(self._first, self._key._set.live().rows, self.device)
 
     @property
     @tracing.untraced
     def inverse_mapping(self) -> torch.Tensor:
         """int64 [N]: for each given row, its site."""
-        return long_rows(self._inverse, len(self), self.device)
+        return long_rows(self._inverse, self._key._set.live().rows, self.device)
 
     def _copy_coordinates(self) -> torch.Tensor:
         return self._key._set.coordinates().clone()

@@ -34,7 +34,8 @@ class Window(NamedTuple):
 @tracing.memoized
 def window_of(sizes: Cells, subm: bool, transposed: bool) -> Window:
     """`sizes` is the five tuples of a window, joined."""
-    n = len(sizes) // 5
+    # Plain integers, since layers with equal sizes share the result.
+    sizes, n = tuple([int(size) for size in sizes]), len(sizes) // 5
     size, stride, padding, dilation, extra = (sizes[i : i + n] for i in range(0, 5 * n, n))
     return Window(size, stride, padding, dilation, extra, subm, transposed)
 

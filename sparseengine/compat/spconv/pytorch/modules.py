@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import nn
 
-from ...._compat_api import fusing
+from ...._compat_api import SYNCHRONIZED, fusing
 from ..._shared import TORCH_NORMS, fused_norm
 from .core import SparseConvTensor
 
@@ -56,6 +56,7 @@ class SparseIdentity(_OnFeatures, nn.Identity):
 
 fusing.BATCH_NORMS.update([SparseBatchNorm, SparseSyncBatchNorm])
 fusing.RELUS.add(SparseReLU)
+SYNCHRONIZED[SparseBatchNorm] = SparseSyncBatchNorm
 
 
 def is_spconv_module(module: object) -> bool:
