@@ -80,7 +80,8 @@ def engine_ms(engine: Any, work: str, kind: str, sites: torch.Tensor) -> float:
 
 def portable_ms(work: str, kind: str, sites: torch.Tensor) -> float:
     """With the maps still built on the card."""
-    with mock.patch.object(dispatch, "_backends", lambda _: dispatch.Backends(portable, portable)):
+    plain = dispatch.Backends(portable, portable)
+    with mock.patch.multiple(dispatch, _host=plain, _off_host=lambda _: plain):
         return engine_ms(Sparseengine(), work, kind, sites)
 
 
