@@ -30,6 +30,7 @@ def wait_until_nothing_is_kept():
     assert native.outputs.usage()[1] == 0
 
 
+@pytest.mark.slow
 def test_the_cache_is_bounded_by_the_peak_and_empties_itself():
     block(1)
     wait_until_nothing_is_kept()
@@ -154,6 +155,7 @@ def test_threads_never_get_the_same_block() -> None:
         assert all(pool.map(work, range(4)))
 
 
+@pytest.mark.slow
 def test_the_cache_can_be_switched_off(monkeypatch: pytest.MonkeyPatch) -> None:
     code = (
         "import torch; from sparseengine._backends import native\n"

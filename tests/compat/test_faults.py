@@ -186,6 +186,7 @@ def test_autocast(device, make_net, make_input, training):
     assert {p.grad.dtype for p in net.parameters()} == {torch.float32}
 
 
+@pytest.mark.slow
 def test_memory_levels_off():
     a = line({0: 2, 1: 3}, "cpu")
     manager = a.coordinate_manager

@@ -88,6 +88,7 @@ def test_an_imported_original_is_reported(clean_imports):
     assert sys.modules["spconv"] is original and "MinkowskiEngine" not in sys.modules
 
 
+@pytest.mark.slow
 def test_models_load_without_install(tmp_path):
     sites, features = torch.IntTensor([[0, 0], [0, 1]]), torch.randn(2, 16)
     pairs = [

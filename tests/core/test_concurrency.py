@@ -47,6 +47,7 @@ def test_threads_share_one_tensor_while_its_maps_come_and_go(device):
 @pytest.mark.parametrize(
     "method", sorted({"fork", "spawn"} & {*multiprocessing.get_all_start_methods()})
 )
+@pytest.mark.slow
 def test_loader_workers_give_what_the_main_process_does(method):
     net = nn.Sequential(nn.Voxelize(0.05), nn.Conv(3, 16), nn.Conv(16, 16, 2, 2))
     clouds = [se.TensorField(points, points) for points in torch.rand(4, 5000, 3)]

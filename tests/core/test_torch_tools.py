@@ -60,6 +60,7 @@ def test_the_flop_counter_sees_the_other_layers_and_plans():
     assert weighted == 2 * PAIRS * 4
 
 
+@pytest.mark.slow
 def test_the_flop_counter_may_be_imported_last():
     run_python("""
 import torch, sparseengine as se

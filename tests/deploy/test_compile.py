@@ -89,6 +89,7 @@ def test_compiled_equals_eager_and_stops_compiling(make):
     assert backend.graphs or make is unet
 
 
+@pytest.mark.slow
 def test_a_compiled_step_may_call_backward():
     model, reference = twins(
         lambda: se.nn.Sequential(

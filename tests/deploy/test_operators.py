@@ -182,6 +182,7 @@ class Attention(torch.nn.Module):
 
 
 @pytest.mark.devices("shuffled")
+@pytest.mark.slow
 def test_kernel_maps_are_arguments_of_whole_graphs(device):
     model, backend, file = Attention(), Counting(), io.BytesIO()
     # The example maps a set to itself, which must not become part of the program.
@@ -213,6 +214,7 @@ def test_a_kernel_map_can_be_pickled(device):
     assert torch.equal(model(x.features, restored), model(x.features, original))
 
 
+@pytest.mark.slow
 def test_eager_use_needs_neither_the_compiler_nor_the_operators():
     script = """
 import sys, torch, sparseengine as se

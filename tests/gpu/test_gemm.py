@@ -68,6 +68,7 @@ def test_channels_and_volumes(device, dtype, size, depth, width):
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
+@pytest.mark.slow
 def test_several_blocks_of_channels(device, dtype):
     own = sites(30)
     check(device, dtype, own, own, [(0, 0, 0), (0, 0, 1)], 144, 256)

@@ -111,6 +111,7 @@ def test_a_missing_extra_is_named(tmp_path, monkeypatch, name, module, encoding)
         io.read_points(tmp_path / name)
 
 
+@pytest.mark.slow
 def test_importing_loads_no_extra():
     code = "import sys, sparseengine.io; print({'laspy', 'lzf', 'open3d'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

@@ -79,6 +79,7 @@ io.show(np.random.rand(500, 3), np.zeros(500, int), boxes=[[0, 0, 0, 1, 1, 1, 1]
 
 
 @pytest.mark.skipif(not shutil.which("xvfb-run"), reason="needs xvfb")
+@pytest.mark.slow
 def test_the_window_shows_points_and_boxes(o3d):
     output = subprocess.check_output(
         ["xvfb-run", "-a", sys.executable, "-c", ONE_FRAME], timeout=120
@@ -97,6 +98,7 @@ for os.environ["DISPLAY"] in ("", "not a display"):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems always have a display")
+@pytest.mark.slow
 def test_without_a_display_it_says_so_and_does_not_wait(o3d):
     environment = {k: v for k, v in os.environ.items() if not k.startswith(("WAYLAND", "XDG"))}
     subprocess.run([sys.executable, "-c", NO_DISPLAY], env=environment, timeout=40, check=True)

@@ -1,6 +1,8 @@
 import subprocess
 import sys
 
+import pytest
+
 from sparseengine.io._scratch import scratch_folder
 
 HOLD = """
@@ -13,6 +15,7 @@ with scratch_folder(pathlib.Path(sys.argv[1])) as folder:
 """
 
 
+@pytest.mark.slow
 def test_scratch_of_a_killed_run_is_removed_and_that_of_a_live_one_is_not(tmp_path):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen([sys.executable, "-c", HOLD, tmp_path], **pipes) as other:

@@ -73,6 +73,7 @@ def stage_inputs(count):
     return arguments["boxes"], arguments["scores"], calls["roi_align"].prepared()["input"].detach()
 
 
+@pytest.mark.slow
 def test_other_sizes_need_no_new_graph():
     function = compiled(two_stages, dynamic=True)
     with torch._dynamo.config.patch(error_on_recompile=True):

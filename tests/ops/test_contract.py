@@ -166,6 +166,7 @@ def test_channels_last_images_give_the_same_results():
         assert_identical(actual, call.results(call.prepared()))
 
 
+@pytest.mark.slow
 def test_importing_registers_nothing_outside_its_namespace_and_loads_no_compiler():
     program = """
 import sys, torch

@@ -53,6 +53,7 @@ def test_damaged_files_are_listed_at_the_end_and_stop_nothing():
     assert results() == ["a.laz", "north/b.las", "z.ply"]
 
 
+@pytest.mark.slow
 def test_a_rerun_does_only_what_this_model_has_not_finished(capsys):
     everything = ["a.laz", "north/b.las", "z.ply"]
     run("classify", "in", "--out", "out")

@@ -80,6 +80,7 @@ def test_info_describes_scans_and_models(capsys):
     assert f"{len(cloud):,}" in text and "2 ground" in text and "voxel size" in text
 
 
+@pytest.mark.slow
 def test_with_no_arguments_the_command_reports_the_installation():
     (script,) = metadata.entry_points(group="console_scripts", name="sparseengine")
     assert script.load() is main
