@@ -14,6 +14,9 @@ import torch
 import sparseengine as se
 from core.cases import run_python
 from sparseengine._backends import native
+from sparseengine._torch.private import COUNTS_STORAGE_USERS
+
+pytestmark = pytest.mark.skipif(not COUNTS_STORAGE_USERS, reason="this torch gets no cache")
 
 MB = 1 << 20
 

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING
 
 import torch
 
+from .._torch.private import COUNTS_STORAGE_USERS
 from . import streams
 from .output_cache import OutputCache
 
@@ -74,7 +75,7 @@ host.connect(allocate, None)
 host.borrow_openmp(OPENMP_ENTRY)
 if _forced := os.environ.get("SPARSEENGINE_ISA"):
     host.use_instruction_set(_forced)
-_REUSES_BLOCKS = _wants_block_cache()
+_REUSES_BLOCKS = _wants_block_cache() and COUNTS_STORAGE_USERS
 outputs = OutputCache(host.advise_huge_pages, host.discard_pages)
 
 

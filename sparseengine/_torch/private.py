@@ -54,9 +54,13 @@ def storage_owner(tensor: Tensor) -> Tensor:
     return tensor if tensor._base is None else tensor._base
 
 
+# Older releases have it only in their CUDA builds.
+COUNTS_STORAGE_USERS = hasattr(torch._C, "_storage_Use_Count")
+
+
 def storage_users(storage: torch.UntypedStorage) -> int:
     """Grows by one with each tensor on the storage."""
-    return torch._C._storage_Use_Count(storage._cdata)
+    return torch._C._storage_Use_Count(storage._cdata) if COUNTS_STORAGE_USERS else 0
 
 
 def raw_stream(device_index: int) -> int:
