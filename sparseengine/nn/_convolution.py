@@ -274,4 +274,4 @@ class ConvTranspose(_ConvBase):
         )
 
 
-CONVOLUTIONS.update([Conv, ConvTranspose])
+CONVOLUTIONS.extend([Conv, ConvTranspose])

@@ -19,11 +19,12 @@ from .._torch.private import has_hooks, keep_from_replicas
 from .._torch.tracing import untraced_if_live
 from ..functional._gemm import Epilogue
 
+# Lists, because older compilers cannot search a set.
 # Each has `_forward_with(x, epilogue, residual)`, which may decline by returning None.
-CONVOLUTIONS: set[type] = set()
-BATCH_NORMS: set[type] = {nn.BatchNorm1d, nn.SyncBatchNorm}
-RELUS: set[type] = {nn.ReLU}
-LEAKY_RELUS: set[type] = {nn.LeakyReLU}
+CONVOLUTIONS: list[type] = []
+BATCH_NORMS: list[type] = [nn.BatchNorm1d, nn.SyncBatchNorm]
+RELUS: list[type] = [nn.ReLU]
+LEAKY_RELUS: list[type] = [nn.LeakyReLU]
 # Layers that only apply one of their children to the features, with that child's name.
 WRAPPERS: dict[type, str] = {}
 

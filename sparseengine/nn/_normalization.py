@@ -172,7 +172,7 @@ def _keep_sparse(parent: nn.Module, name: str, new: nn.Module | None) -> nn.Modu
 
 
 register_module_module_registration_hook(_keep_sparse)  # type: ignore[arg-type]
-BATCH_NORMS.update([BatchNorm, SyncBatchNorm])
+BATCH_NORMS.extend([BatchNorm, SyncBatchNorm])
 
 
 class GroupNorm(nn.GroupNorm):

@@ -132,5 +132,5 @@ class Dropout(_OnFeatures, nn.Dropout):
     """`torch.nn.Dropout` on the features."""
 
 
-RELUS.add(ReLU)
-LEAKY_RELUS.add(LeakyReLU)
+RELUS.append(ReLU)
+LEAKY_RELUS.append(LeakyReLU)

@@ -40,7 +40,7 @@ def test_it_exports_one_symbol_and_needs_no_cuda_library(module):
 def test_host_tensors_are_refused(module):
     rows = torch.zeros(1, 2, dtype=torch.int32)
     with pytest.raises(ValueError, match="a tensor is on cpu"):
-        module.Manager().insert(rows, [1], False, None)
+        module.Manager().insert(rows, [1], None, False, None)
     with pytest.raises(ValueError, match="no tensor on a CUDA device"):
         module.group_pairs(None, 1)
 

@@ -294,7 +294,7 @@ class MinkowskiDepthwiseConvolution(MinkowskiChannelwiseConvolution):
         )
 
 
-fusing.CONVOLUTIONS.update(
+fusing.CONVOLUTIONS.extend(
     [
         MinkowskiConvolution,
         MinkowskiConvolutionTranspose,

@@ -334,4 +334,4 @@ class SparseInverseConv4d(_Inverse):
     _ndim = 4
 
 
-fusing.CONVOLUTIONS.update(globals()[name] for name in __all__)
+fusing.CONVOLUTIONS.extend(globals()[name] for name in __all__)

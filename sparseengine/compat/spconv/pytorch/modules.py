@@ -54,8 +54,8 @@ class SparseIdentity(_OnFeatures, nn.Identity):
     """`torch.nn.Identity` that also takes a sparse tensor."""
 
 
-fusing.BATCH_NORMS.update([SparseBatchNorm, SparseSyncBatchNorm])
-fusing.RELUS.add(SparseReLU)
+fusing.BATCH_NORMS.extend([SparseBatchNorm, SparseSyncBatchNorm])
+fusing.RELUS.append(SparseReLU)
 SYNCHRONIZED[SparseBatchNorm] = SparseSyncBatchNorm
 
 
