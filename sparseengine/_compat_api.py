@@ -2,7 +2,7 @@
 
 from . import _arguments as checks
 from ._coords.geometry import Geometry, footprint
-from ._coords.grid import Cells, Grid, scaled
+from ._coords.grid import Cells, Grid, divided, scaled
 from ._coords.live import distinct_rows, insert, item_origins, unite, unite_rows
 from ._coords.row_map import RowMap
 from ._coords.sites import Sites
@@ -23,8 +23,8 @@ __all__ = [  # noqa: RUF022
     # Arguments, and torch's tools.
     "checks", "features_field", "tracing", "add_tensor_kind",
     # Coordinate sets.
-    "Cells", "Grid", "Sites", "scaled", "key_of", "sites_of", "insert", "distinct_rows",
-    "item_origins", "unite", "unite_rows",
+    "Cells", "Grid", "Sites", "scaled", "divided", "key_of", "sites_of", "insert",
+    "distinct_rows", "item_origins", "unite", "unite_rows",
     # Maps.
     "Geometry", "footprint", "RowMap", "point_map", "interpolation_map", "batch_items",
     "same_points",

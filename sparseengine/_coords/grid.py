@@ -38,6 +38,10 @@ def scaled(first: Cells, second: Cells) -> Cells:
     return tuple([a * b for a, b in zip(first, second, strict=True)])
 
 
+def divided(first: Cells, second: Cells) -> Cells:
+    return tuple([a // b for a, b in zip(first, second, strict=True)])
+
+
 def covering(bounds: Bounds | None, stride: Cells) -> Bounds | None:
     """The least bounds on the lattice of `stride` that hold `bounds`."""
     if bounds is None:

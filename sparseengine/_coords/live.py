@@ -23,7 +23,7 @@ from .._arguments import (
 )
 from .._backends import native, streams
 from .geometry import Geometry, footprint, tiles
-from .grid import Bounds, Cells, Grid, joined, scaled
+from .grid import Bounds, Cells, Grid, divided, joined, scaled
 from .offset_map import OffsetMap, RowOrder
 from .row_map import RowMap
 from .sites import Sites
@@ -130,7 +130,7 @@ class LiveSites:
 
     def respaced(self, stride: Cells) -> LiveSites:
         bounds: Any = self.bounds and tuple(
-            scaled(tuple(map(operator.floordiv, side, self.stride)), stride) for side in self.bounds
+            scaled(divided(side, self.stride), stride) for side in self.bounds
         )
         if bounds and max(bounds[1]) > INT32_MAX + 1:
             raise ValueError(f"a spatial shape of {list(bounds[1])} exceeds the int32 range")

@@ -83,33 +83,32 @@ def wants_gradient(values: Sequence[Any]) -> bool:
     return in_forward_mode()  # Which then raises, where it would otherwise lose the tangent.
 
 
-def _in_order(gradients: Gradients, names: Sequence[str], wanted: Sequence[bool]) -> list[Any]:
-    return [
-        gradients[name]() if is_wanted and name in gradients else None
-        for name, is_wanted in zip(names, wanted, strict=False)
-    ]
+def _backward(primitive: type[Primitive], takes: Callable[..., Any]) -> Callable[..., Any]:
+    """Gives the wanted gradients in the order of the parameters of `takes`."""
+    names = list(inspect.signature(takes).parameters)
+
+    def backward(ctx: Any, grad: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
+        gradients = primitive.backward(grad, *library.saved(ctx))
+        return tuple(
+            gradients[name]() if is_wanted and name in gradients else None
+            for name, is_wanted in zip(names, ctx.needs_input_grad, strict=False)
+        )
+
+    return backward
 
 
 def _function(primitive: type[Primitive]) -> Callable[..., Any]:
-    names = list(inspect.signature(primitive.run).parameters)
-
     def forward(ctx: Any, *arguments: Any) -> Any:
         result = primitive.run(*arguments)
         library.save(ctx, primitive.save(result, *arguments))
         return result
 
-    @untraced
-    def backward(ctx: Any, grad: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
-        gradients = primitive.backward(grad, *library.saved(ctx))
-        return tuple(_in_order(gradients, names, ctx.needs_input_grad))
-
+    backward = untraced(_backward(primitive, primitive.run))
     methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
     return cast(Any, type(primitive.__name__, (torch.autograd.Function,), methods)).apply
 
 
 def _operator(primitive: type[Primitive]) -> Callable[..., Any]:
-    names = list(inspect.signature(primitive.from_operator).parameters)
-
     def kernel(*tensors: Any) -> Any:
         flops.publish_formulas()
         arguments = primitive.from_operator(*tensors)
@@ -124,13 +123,9 @@ def _operator(primitive: type[Primitive]) -> Callable[..., Any]:
     def setup_context(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
         library.save(ctx, primitive.save(output, *primitive.from_operator(*inputs)))
 
-    def backward(ctx: Any, grad: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
-        gradients = primitive.backward(grad, *library.saved(ctx))
-        return tuple(_in_order(gradients, names, ctx.needs_input_grad))
-
     result = inspect.signature(primitive.run).return_annotation
     operator = library.define(primitive.name, _schema(primitive.from_operator, result), kernel)
-    library.set_backward(operator, setup_context, backward)
+    library.set_backward(operator, setup_context, _backward(primitive, primitive.from_operator))
     if (count := primitive.flops) is not None:
         flops.add_formula(operator, lambda *tensors: count(*primitive.from_operator(*tensors)))
     return operator

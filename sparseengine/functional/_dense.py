@@ -19,7 +19,7 @@ from .._arguments import (
     integer,
     per_axis,
 )
-from .._coords.grid import Cells, Grid
+from .._coords.grid import Cells, Grid, divided
 from .._coords.live import insert
 from .._coords.sites import Sites
 from .._primitives.reduce import REDUCTIONS, merge_rows
@@ -45,11 +45,8 @@ def cells_of(sites: Sites) -> torch.Tensor:
 def cell_bounds(sites: Sites) -> tuple[Cells, Cells] | None:
     if sites.bounds is None:
         return None
-    lower, upper = (
-        tuple(edge // step for edge, step in zip(side, sites.stride, strict=True))
-        for side in sites.bounds
-    )
-    return lower, upper
+    lower, upper = sites.bounds
+    return divided(lower, sites.stride), divided(upper, sites.stride)
 
 
 def dense_window(

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from ..._compat_api import Cells, Geometry, RowMap, Sites, tracing
+from ..._compat_api import Cells, Geometry, RowMap, Sites, divided, tracing
 from ._enums import RegionType
 from ._key import CoordinateMapKey
 from .MinkowskiKernelGenerator import KernelGenerator, region_shape
@@ -36,10 +36,6 @@ def _geometry(
     return Geometry(shape, step or ones, zeros, zeros, spacing, "unbounded", transposed)
 
 
-def _quotient(coarse: Cells, fine: Cells) -> Cells:
-    return tuple([a // b for a, b in zip(coarse, fine, strict=True)])
-
-
 def _cells(step: Cells, transposed: bool) -> Geometry:
     """A kernel that covers one cell of the coarser side."""
     zeros, ones = (0,) * len(step), (1,) * len(step)
@@ -50,7 +46,7 @@ def _cells(step: Cells, transposed: bool) -> Geometry:
 
 def floored_sites(source: CoordinateMapKey, stride: Cells) -> Sites:
     zeros, ones = (0,) * len(stride), (1,) * len(stride)
-    step = _quotient(stride, source._set.stride)
+    step = divided(stride, source._set.stride)
     return source._set.output(Geometry(ones, step, zeros, zeros, ones, "strided", False))
 
 
@@ -61,9 +57,9 @@ def expanded_sites(
     native = source._set.stride
     if transposed:  # Sites that lie off their stride's grid stay on the finest one.
         finer = stride if native == source._stride else native
-        strides = stride, finer, _quotient(native, finer)
+        strides = stride, finer, divided(native, finer)
     else:
-        strides = source._stride, native, _quotient(stride, native)
+        strides = source._stride, native, divided(stride, native)
     dilation = tuple(kernel.kernel_dilation)
     return source._set.output(_geometry(*kernel._region(), dilation, *strides, transposed))
 

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from ... import nn
-from ..._compat_api import add_tensor_kind, checks, same_points, sites_of
+from ..._compat_api import add_tensor_kind, checks, divided, same_points, sites_of
 from ...field import TensorField as NativeField
 from ...kernel_shape import KernelShape
 from ...key import CoordinateKey
@@ -92,7 +92,7 @@ def _is_floor_of(sites: CoordinateKey, finest: CoordinateKey) -> bool:
     while sites != finest:
         if (parent := sites.parent) is None:
             return False
-        step = [coarse // fine for coarse, fine in zip(sites.stride, parent.stride, strict=True)]
+        step = divided(sites.stride, parent.stride)
         if sites != parent.manager.stride(parent, step):
             return False
         sites = parent

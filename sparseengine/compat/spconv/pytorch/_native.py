@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from .... import nn
-from ...._compat_api import Cells, add_tensor_kind, checks, footprint
+from ...._compat_api import Cells, add_tensor_kind, checks, divided, footprint
 from ....tensor import SparseTensor
 from ..._shared import detached_copy
 from .._sites import Grid, Sites
@@ -62,9 +62,7 @@ def from_native(
     lower: Cells = ()
     upper = None
     if x.bounds is not None:
-        lower, upper = (
-            tuple([a // b for a, b in zip(side, x.stride, strict=True)]) for side in x.bounds
-        )
+        lower, upper = (divided(side, x.stride) for side in x.bounds)
     if spatial_shape is None and upper is None:
         raise ValueError("the tensor has no bounds, so pass spatial_shape")
     grid = Grid(x.key, tuple(upper if spatial_shape is None else spatial_shape))  # type: ignore[arg-type]
