@@ -45,8 +45,8 @@ $(NATIVE_TESTS): %: %.o $(NATIVE_OBJECTS)
 
 # As in setup.py, only these files are compiled for a wider instruction set.
 ifneq ($(filter x86_64 amd64,$(shell uname -m)),)
-$(NATIVE_BUILD)/%/avx2.o: ISA_FLAGS := -mavx2 -mfma
-$(NATIVE_BUILD)/%/avx512.o: ISA_FLAGS := -mavx512f -mavx512vl -mavx512dq -mavx512bw -mfma
+$(NATIVE_BUILD)/%/avx2.o: ISA_FLAGS := -mavx2 -mfma -mf16c -mbmi
+$(NATIVE_BUILD)/%/avx512.o: ISA_FLAGS := -mavx512f -mavx512vl -mavx512dq -mavx512bw -mfma -mbmi
 endif
 $(NATIVE_BUILD)/%.o: %.cpp Makefile
 	@mkdir -p $(@D)

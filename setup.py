@@ -20,8 +20,8 @@ import build_cuda
 FLAGS = ["-std=c++17", "-O3", "-g0", "-fvisibility=hidden", "-fno-math-errno", "-fno-trapping-math"]
 # Only these files are compiled for a wider instruction set; one is chosen at run time.
 X86_FLAGS = {
-    "avx2.cpp": ["-mavx2", "-mfma", "-mtune=haswell"],
-    "avx512.cpp": ["-mavx512f", "-mavx512vl", "-mavx512dq", "-mavx512bw", "-mfma"],
+    "avx2.cpp": ["-mavx2", "-mfma", "-mf16c", "-mbmi", "-mtune=haswell"],
+    "avx512.cpp": ["-mavx512f", "-mavx512vl", "-mavx512dq", "-mavx512bw", "-mfma", "-mbmi"],
 }
 # For `make sanitize`. Python's own flags include -fwrapv, which would hide signed overflow.
 SANITIZERS = ["-fsanitize=address,undefined"] if os.environ.get("SPARSEENGINE_SANITIZE") else []

@@ -15,7 +15,10 @@ std::vector<const simd::InstructionSet*> supported() {
       __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw")) {
     sets.push_back(&simd::kAvx512);
   }
-  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) sets.push_back(&simd::kAvx2);
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
+      __builtin_cpu_supports("f16c") && __builtin_cpu_supports("bmi")) {
+    sets.push_back(&simd::kAvx2);
+  }
 #endif
   sets.push_back(&simd::kPortable);
   return sets;

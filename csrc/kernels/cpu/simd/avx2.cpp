@@ -1,4 +1,6 @@
 #ifdef __x86_64__
+#include <immintrin.h>
+
 #include "kernels/cpu/simd/kernels.h"
 
 namespace se::simd {

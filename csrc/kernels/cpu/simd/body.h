@@ -1,4 +1,8 @@
-// The code that each instruction set compiles for itself.
+// The code that each instruction set compiles for itself. The including file defines kVectorBytes
+// and kRegisters, and includes this inside an unnamed namespace.
+#include "kernels/cpu/simd/vector.h"
+
+#include "kernels/cpu/simd/halves.h"
 #include "kernels/cpu/simd/tile.h"
 
 #include "kernels/cpu/simd/convolve.h"

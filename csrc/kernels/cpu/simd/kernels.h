@@ -9,6 +9,17 @@ namespace se::simd {
 
 using std::int32_t;
 using std::int64_t;
+using std::uint16_t;
+using std::uint32_t;
+using std::uint64_t;
+
+// The half types as they are stored. halves.h reads them into vectors of float.
+struct Float16 {
+  uint16_t bits;
+};
+struct BFloat16 {
+  uint16_t bits;
+};
 
 // coords/neighbours.h describes the pairs. An order maps ranks to rows, and may be null.
 struct PairLists {
