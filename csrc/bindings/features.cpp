@@ -26,8 +26,11 @@ void bind_features(py::module_& module) {
   def_kernel(module, "standardize", standardize);
   def_kernel(module, "standardize_backward", standardize_backward);
 #ifndef __CUDACC__
+  py::class_<KeptWeights, std::shared_ptr<KeptWeights>>(module, "KeptWeights").def(py::init<>());
   def_kernel(module, "gather_gemm", gather_gemm);
+  def_kernel(module, "quantized_gemm", quantized_gemm);
   def_kernel(module, "weight_gradient", weight_gradient);
+  def_kernel(module, "multiply_add", multiply_add);
   module.def("instruction_sets", &instruction_sets);
   module.def("use_instruction_set", &use_instruction_set);
   module.def("instruction_set", [] { return instruction_set().name; });

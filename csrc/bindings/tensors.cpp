@@ -16,7 +16,7 @@ constexpr dlpack::Device kOwnDevice = dlpack::kCpu;
 #endif
 
 // In the order of DType.
-constexpr dlpack::TypeCode kTypeCodes[] = {dlpack::kBool,  dlpack::kUInt,  dlpack::kInt,
+constexpr dlpack::TypeCode kTypeCodes[] = {dlpack::kBool,  dlpack::kUInt,  dlpack::kInt, dlpack::kInt,
                                            dlpack::kInt,   dlpack::kFloat, dlpack::kBFloat,
                                            dlpack::kFloat, dlpack::kFloat};
 

@@ -14,10 +14,10 @@
 
 namespace se {
 
-enum class DType { kBool, kUInt8, kInt32, kInt64, kFloat16, kBFloat16, kFloat32, kFloat64 };
-constexpr const char* kDTypeNames[] = {"bool",    "uint8",    "int32",   "int64",
+enum class DType { kBool, kUInt8, kInt8, kInt32, kInt64, kFloat16, kBFloat16, kFloat32, kFloat64 };
+constexpr const char* kDTypeNames[] = {"bool",    "uint8",    "int8",    "int32",  "int64",
                                        "float16", "bfloat16", "float32", "float64"};
-constexpr int kDTypeBytes[] = {1, 1, 4, 8, 2, 2, 4, 8};
+constexpr int kDTypeBytes[] = {1, 1, 1, 4, 8, 2, 2, 4, 8};
 
 template <class T>
 constexpr DType dtype_of() {
@@ -85,6 +85,12 @@ struct Tensor {
   template <class T>
   T* data_or_null(const char* name, Shape expected) const {
     return present ? data<T>(name, expected) : nullptr;
+  }
+
+  // For a kernel that learns the type at run time.
+  char* bytes(const char* name, DType wanted, Shape expected) const {
+    check(name, wanted, expected);
+    return static_cast<char*>(pointer);
   }
 
  private:

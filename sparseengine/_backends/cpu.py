@@ -7,13 +7,17 @@ from typing import TYPE_CHECKING
 import torch
 
 from . import native
-from .layout import prepared
+from .layout import accumulator
 
 if TYPE_CHECKING:
     from .._coords.offset_map import OffsetMap
     from .protocol import Norm
 
 _FEW_ELEMENTS = 1 << 16  # Too few for the output cache, so the quickest allocation will do.
+
+
+def prepared(tensor):
+    return tensor.resolve_neg().contiguous()
 
 
 def gather_gemm(
@@ -38,16 +42,17 @@ def gather_gemm(
     native.host.gather_gemm(
         values,
         # Any strides will do, since the weights are packed anyway.
-        weight if weight.dtype is dtype and not weight.is_neg() else prepared(weight),
+        prepared(weight) if weight.is_neg() else weight,
         *offsets.lists(),
-        None if bias is None else prepared(bias),
+        None if bias is None else prepared(bias.to(accumulator(dtype))),
         None if norm is None else prepared(norm.double()),
         eps,
         None if residual is None else prepared(residual),
         negative_slope,
+        None,
         out,
     )
-    return out if values is features else out.to(features.dtype)
+    return out
 
 
 def weight_gradient(
@@ -55,6 +60,6 @@ def weight_gradient(
 ) -> torch.Tensor:
     values = prepared(features)
     shape = offsets.volume, features.shape[1] // groups, groups, grad.shape[1] // groups
-    out = native.empty(shape, values.dtype, values.device)
+    out = native.empty(shape, accumulator(values.dtype), values.device)
     native.host.weight_gradient(values, prepared(grad), *offsets.lists(), out)
     return out.to(features.dtype)

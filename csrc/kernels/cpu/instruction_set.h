@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "kernels/cpu/simd/kernels.h"
+#include "runtime/executor.h"
 
 namespace se {
 
@@ -13,6 +14,9 @@ namespace se {
 std::vector<std::string> instruction_sets();
 void use_instruction_set(const std::string& name);
 const simd::InstructionSet& instruction_set();
+
+// Keeps the multipliers of all threads busy, from registers. Returns the operations done.
+double multiply_add(Executor& ex, int64_t steps);
 
 template <class T>
 const simd::Kernels<T>& simd_kernels() {

@@ -6,6 +6,7 @@
 
 namespace se {
 
+inline int64_t tune(const char* name, int64_t usual) { return getenv(name) ? atoi(getenv(name)) : usual; }
 constexpr const char* kBadMap = "the kernel map does not fit these tensors";
 
 inline simd::PairLists pair_lists(const Tensor& inputs, const Tensor& outputs, const Tensor& starts,
@@ -38,15 +39,61 @@ inline void seek(const simd::PairLists& pairs, int64_t first, int64_t end, int64
   }
 }
 
-template <class T>
-simd::Channels channel_layout(const simd::Kernels<T>& kernels, int64_t groups, int64_t depth,
-                              int64_t width) {
-  if (groups > 1 && depth == 1 && width == 1) {
-    return {1, 1, groups, ceil_div(groups, kernels.lanes), 1, groups, true};
+inline simd::Storage storage_of(DType dtype) {
+  if (dtype == DType::kFloat16) return simd::Storage::kFloat16;
+  if (dtype == DType::kBFloat16) return simd::Storage::kBFloat16;
+  require(dtype == DType::kFloat32 || dtype == DType::kFloat64,
+          "expected floating-point features, got ", kDTypeNames[int(dtype)]);
+  return simd::Storage::kReal;
+}
+
+inline DType real_of(DType dtype) { return dtype == DType::kFloat64 ? dtype : DType::kFloat32; }
+
+inline bool is_depthwise(int64_t groups, int64_t depth, int64_t width) {
+  return groups > 1 && depth == 1 && width == 1;
+}
+
+inline const simd::Gemm& gemm_for(DType dtype, int64_t depth) {
+  const simd::InstructionSet& set = instruction_set();
+  if (dtype == DType::kBFloat16 && set.bfloat16 && depth % 2 == 0) return *set.bfloat16;
+  return dtype == DType::kFloat64 ? *set.f64.gemm : *set.f32.gemm;
+}
+
+inline simd::Channels channel_layout(const simd::Gemm& gemm, int64_t groups, int64_t depth,
+                                     int64_t width) {
+  if (gemm.word_channels == 1 && is_depthwise(groups, depth, width)) {
+    return {1, 1, groups, 1, ceil_div(groups, gemm.lanes), 1, true};
   }
-  const int64_t vectors = ceil_div(width, kernels.lanes);
-  return {groups,         depth, width, vectors, ceil_div(vectors, kernels.max_vectors),
-          groups * depth, false};
+  const int64_t words = ceil_div(depth, gemm.word_channels), vectors = ceil_div(width, gemm.lanes);
+  return {groups, depth, width, words, vectors, ceil_div(vectors, gemm.panel_vectors), false};
+}
+
+// The share of values that are not zero, in some rows from all over the tensor.
+template <class Bits>
+double sampled_density(const Bits* values, int64_t rows, int64_t channels) {
+  const int64_t samples = lesser<int64_t>(rows, 48);
+  int64_t nonzero = 0;
+  for (int64_t sample = 0; sample < samples; ++sample) {
+    const Bits* row = values + (2 * sample + 1) * rows / (2 * samples) * channels;
+    for (int64_t c = 0; c < channels; ++c) nonzero += Bits(row[c] << 1) != 0;
+  }
+  return double(nonzero) / greater<int64_t>(1, samples * channels);
+}
+
+// The choice affects speed alone; see simd/tile.h.
+inline bool skipping_pays(const simd::Gemm& gemm, const simd::Channels& channels,
+                          const Tensor& features) {
+  if (!gemm.skips_zeros || channels.depth < 16) return false;
+  // A step of the skipping loop also loads its value, and cannot be shorter than a sum's latency.
+  const double vectors = double(channels.vectors) / channels.panels;
+  const double cost = greater(vectors + 2, 6.5) / vectors;
+  const int64_t rows = features.size(0), width = features.size(1);
+  const double density =
+      features.dtype == DType::kFloat32
+          ? sampled_density(static_cast<const uint32_t*>(features.pointer), rows, width)
+          : sampled_density(static_cast<const uint16_t*>(features.pointer), rows, width);
+  static const int force = tune("SKIP", -1); if (force >= 0) return force;
+  return density * cost < 1;
 }
 
 // A row length in elements that is an odd number of cache lines, so rows spread over all cache
@@ -61,7 +108,7 @@ int64_t odd_stride(int64_t elements) {
 inline int useful_threads(const Executor& ex, const simd::PairLists& pairs,
                           const simd::Channels& channels) {
   const double steps = double(pairs.starts[pairs.volume] + pairs.output_rows) * channels.groups *
-                       channels.vectors * (channels.depth + 4);
+                       channels.vectors * (channels.words + 4);
   return steps < 40000 ? 1 : ex.threads();
 }
 

@@ -13,7 +13,13 @@ constexpr int kRegisters = 16;
 
 }  // namespace
 
-const InstructionSet kAvx2 = {"avx2", kKernels<float>, kKernels<double>};
+const InstructionSet kAvx2 = named("avx2");
+
+#if __GNUC__ >= 11 || __clang_major__ >= 12
+const Gemm* const kAvxVnni = &kGemm<VnniProducts>;
+#else
+const Gemm* const kAvxVnni = nullptr;
+#endif
 
 }  // namespace se::simd
 #endif

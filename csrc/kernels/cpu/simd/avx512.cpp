@@ -15,7 +15,14 @@ constexpr int kRegisters = 32;
 
 }  // namespace
 
-const InstructionSet kAvx512 = {"avx512", kKernels<float>, kKernels<double>};
+const InstructionSet kAvx512 = named("avx512");
+
+#if __GNUC__ >= 10 || __clang_major__ >= 9
+const Gemm* const kAvx512Vnni = &kGemm<VnniProducts>;
+const Gemm* const kAvx512BFloat16 = &kGemm<BFloat16Products>;
+#else
+const Gemm *const kAvx512Vnni = nullptr, *const kAvx512BFloat16 = nullptr;
+#endif
 
 }  // namespace se::simd
 #endif

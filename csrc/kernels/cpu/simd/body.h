@@ -3,12 +3,31 @@
 #include "kernels/cpu/simd/vector.h"
 
 #include "kernels/cpu/simd/halves.h"
+#include "kernels/cpu/simd/products.h"
 #include "kernels/cpu/simd/tile.h"
+
+#include "kernels/cpu/simd/epilogue.h"
+#include "kernels/cpu/simd/operands.h"
 
 #include "kernels/cpu/simd/convolve.h"
 #include "kernels/cpu/simd/sum.h"
 #include "kernels/cpu/simd/weight_gradient.h"
 
+template <class P>
+constexpr Gemm gemm_of() {
+  Gemm gemm{kLanes<typename P::Word>, sizeof(typename P::Word), P::kChannels, kMaxVectors,
+            kPanelVectors, kSlice, P::kSkipsZeros, pack_panel<P>, convolve<P>, nullptr};
+  if constexpr (!kIsInteger<P>) gemm.add_weight_gradient = add_weight_gradient<P>;
+  return gemm;
+}
+
+template <class P>
+constexpr Gemm kGemm = gemm_of<P>();
+
 template <class T>
-constexpr Kernels<T> kKernels = {kLanes<T>, kMaxVectors, convolve<T>, add_weight_gradient<T>,
-                                 sum_rows<T>};
+constexpr Kernels<T> kKernels = {kLanes<T>, &kGemm<RealProducts<T>>, sum_rows<T>};
+
+constexpr InstructionSet named(const char* name) {
+  return {name, kKernels<float>, kKernels<double>, &kGemm<Int8Products>, nullptr, quantize_rows,
+          multiply_add};
+}

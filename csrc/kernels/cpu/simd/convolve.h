@@ -1,166 +1,264 @@
 // One block of a convolution: for each offset, the pairs that end in the block become lists of row
-// pointers, which feed the register tile directly. No feature is copied and no lane works on an
-// absent neighbour. Included after tile.h.
+// pointers, which feed the inner loops directly. No lane works on an absent neighbour.
 
-// The weights that one run of tiles reads stay within this much of the first-level cache.
-constexpr int64_t kPanelBytes = 24 << 10;
+// Some pairs of one offset, and a slice of one panel of its weights.
+template <class P>
+struct Products {
+  const char* const* sources;  // Both lists go on beyond `count`, for fetching ahead.
+  char* const* targets;
+  int64_t source_bytes, target_bytes;  // To add to their pointers.
+  int64_t count;
+  const typename P::Word* weights;
+  int64_t stride, depth, vectors;
+  bool fetch_rows;
+  // Each pair fetches so many cache lines of the weights that come next.
+  const char* later_weights;
+  int64_t later_lines;
 
-template <class T>
-__attribute__((noinline)) void multiply_rows(const T* const* sources, int64_t source_offset,
-                                             T* const* targets, int64_t target_offset,
-                                             int64_t count, const T* weights, int64_t stride,
-                                             int64_t depth, int64_t vectors, bool fetch_ahead) {
-  for_tiles(count, vectors, [=](int64_t first, auto rows, auto width) SE_INLINED {
-    constexpr int kRows = rows.value, kVectors = width.value;
-    const T* from[kRows];
+  SE_INLINE const typename P::Word* source(int64_t pair) const {
+    return reinterpret_cast<const typename P::Word*>(sources[pair] + source_bytes);
+  }
+  SE_INLINE typename P::Sum* target(int64_t pair) const {
+    return reinterpret_cast<typename P::Sum*>(targets[pair] + target_bytes);
+  }
+  SE_INLINE void fetch_weights(int64_t first, int64_t end) const {
+    for (int64_t line = first * later_lines; line < end * later_lines; ++line)
+      prefetch_far(later_weights + line * kLineBytes);
+  }
+};
+
+// For at most kMaxVectors vectors.
+template <class P>
+__attribute__((noinline)) void multiply_rows(const Products<P>& given) {
+  const Products<P> part = given;
+  for_tiles<P>(part.count, part.vectors, [&](int64_t first, auto rows, auto width) SE_INLINED {
+    constexpr int kRows = rows.value;
+    const typename P::Word* from[kRows];
     SE_UNROLL
-    for (int r = 0; r < kRows; ++r) from[r] = sources[first + r] + source_offset;
-    for (int r = 0; fetch_ahead && r < kRows; ++r) {
-      prefetch(sources[first + kRows + r] + source_offset, depth);
+    for (int r = 0; r < kRows; ++r) from[r] = part.source(first + r);
+    for (int r = 0; part.fetch_rows && r < kRows; ++r) {
+      prefetch(part.source(first + kRows + r), part.depth);
     }
-    multiply_tile<kRows, kVectors>([&](int r, int64_t i) { return from[r][i]; }, weights, stride,
-                                   depth, [&](int r) { return targets[first + r] + target_offset; },
-                                   [](int64_t) {});
+    part.fetch_weights(first, first + kRows);
+    multiply_tile<P, kRows, width.value>([&](int r, int64_t i) { return from[r][i]; }, part.weights,
+                                         part.stride, part.depth,
+                                         [&](int r) { return part.target(first + r); },
+                                         [](int64_t) {});
   });
 }
 
-// A tile over such rows is too brief to hide a fetch, so they are fetched while they are listed.
-template <class T>
-SE_INLINE bool has_short_rows(const Channels& channels) {
-  return channels.input_stride * sizeof(T) <= 2 * kLineBytes;
+__attribute__((noinline)) void multiply_nonzero_rows(const Products<RealProducts<float>>& given) {
+  const auto part = given;
+  with_constant<kPanelVectors>(part.vectors, [&](auto width) SE_INLINED {
+    // A mask that is ready early lets the processor see where the loop over it ends.
+    uint64_t next = nonzero_mask(part.source(0), part.depth);
+    for (int64_t pair = 0; pair < part.count; ++pair) {
+      const uint64_t mask = next;
+      next = nonzero_mask(part.source(pair + 1), part.depth);
+      prefetch(part.source(pair + 4), kSlice);
+      prefetch(part.target(pair), width.value * kLanes<float>);
+      part.fetch_weights(pair, pair + 1);
+      multiply_nonzero<width.value, 1>(mask, part.source(pair), part.weights, part.target(pair));
+    }
+  });
 }
 
-template <class T>
-void multiply_panels(const Convolution<T>& job, const ConvolutionBlock<T>& block, int64_t offset,
-                     int64_t count) {
+// So many rows stay in the first-level cache while tiles of every column pass over them.
+constexpr int kRunRows = 24;
+
+template <class P>
+SE_INLINE void multiply_run(Products<P> part, bool skip_zeros) {
+  if constexpr (P::kSkipsZeros) {
+    if (skip_zeros) return multiply_nonzero_rows(part);
+  }
+  const int64_t width = tile_width(part.vectors);
+  for (int64_t left = part.vectors; left > 0; left -= width) {
+    part.vectors = least(width, left);
+    multiply_rows(part);
+    part.weights += width * kLanes<typename P::Word>;
+    part.target_bytes += width * kVectorBytes;
+    part.fetch_rows = false, part.later_lines = 0;
+  }
+}
+
+// Copies the slices of a run's rows to where they can be read as floats.
+struct WidenedRows {
+  alignas(kLineBytes) float values[kRunRows][kSlice];
+  const char* sources[kRunRows + kMaxTileRows];
+
+  WidenedRows() {
+    for (int r = 0; r < kRunRows + kMaxTileRows; ++r)
+      sources[r] = reinterpret_cast<const char*>(values[least(r, kRunRows - 1)]);
+  }
+
+  template <class Stored>
+  void take(Products<RealProducts<float>>& run) {
+    const int64_t depth = run.depth;
+    for (int64_t r = 0; r < run.count; ++r) {
+      prefetch(reinterpret_cast<const Stored*>(run.source(r + kRunRows)), depth);
+      const Stored* from = reinterpret_cast<const Stored*>(run.source(r));
+      SE_UNROLL
+      for (int c = 0; c < kSlice; c += kLanes<float>) {
+        if (c >= depth) break;
+        store(values[r] + c, load_some(from + c, depth - c));
+      }
+    }
+    run.sources = sources, run.source_bytes = 0, run.fetch_rows = false;
+  }
+};
+
+template <class P>
+SE_INLINE bool widens(const Convolution& job) {
+  return P::kSkipsZeros && job.storage != Storage::kReal;
+}
+
+template <class P>
+void multiply_slice(const Convolution& job, const Products<P>& part, WidenedRows& widened) {
+  if (!widens<P>(job) && (job.skip_zeros || part.vectors <= kMaxVectors)) {
+    return multiply_run(part, job.skip_zeros);
+  }
+  constexpr int kRows = tile_rows<P>(kMaxVectors), kRun = kRunRows / kRows * kRows;
+  for (int64_t first = 0; first < part.count; first += kRun) {
+    Products<P> run = part;
+    run.sources += first, run.targets += first;
+    run.count = least(kRun, part.count - first);
+    run.later_weights += first * part.later_lines * kLineBytes;
+    if constexpr (P::kSkipsZeros) {
+      if (job.storage == Storage::kFloat16) widened.take<Float16>(run);
+      if (job.storage == Storage::kBFloat16) widened.take<BFloat16>(run);
+    }
+    multiply_run(run, job.skip_zeros);
+  }
+}
+
+// A tile over such rows is too brief to hide a fetch, so they are fetched while they are listed.
+SE_INLINE bool has_short_rows(const Convolution& job) { return job.row_bytes <= 2 * kLineBytes; }
+
+// Slices are of near-equal depth, and start on cache lines.
+template <class Word>
+SE_INLINE int64_t slice_depth(int64_t left) {
+  constexpr int64_t kLine = kLineBytes / sizeof(Word);
+  if (left <= kSlice) return left;
+  const int64_t slices = (left + kSlice - 1) / kSlice;
+  return ((left + slices - 1) / slices + kLine - 1) / kLine * kLine;
+}
+
+template <class P>
+void multiply_panels(const Convolution& job, const ConvolutionBlock& block, int64_t offset,
+                     int64_t count, WidenedRows& widened) {
+  using Word = typename P::Word;
+  constexpr int64_t kMostLaterLines = 16;
   const Channels& channels = job.channels;
-  const int64_t padded = channels.vectors * kLanes<T>;
-  const int64_t widest = (channels.vectors + channels.panels - 1) / channels.panels;
-  const int64_t slices = (channels.depth * widest * kVectorBytes + kPanelBytes - 1) / kPanelBytes;
-  const int64_t slice = (channels.depth + slices - 1) / slices;
-  const T* matrix = job.weights + offset * channels.groups * channels.depth * padded;
+  const int64_t padded = channels.vectors * kLanes<Word>, words = channels.words;
+  const int64_t matrix_size = channels.groups * words * padded;
+  const int64_t word_bytes = widens<P>(job) ? 2 : sizeof(Word);
+  const Word* matrix = static_cast<const Word*>(job.weights) + offset * matrix_size;
+  const Word* start = nullptr;
   for (int64_t index = block.first_panel; index < block.end_panel; ++index) {
     const int64_t group = index / channels.panels, panel = index % channels.panels;
-    const int64_t column = panel_start(channels, panel) * kLanes<T>;
-    const int64_t width = panel_start(channels, panel + 1) * kLanes<T> - column;
-    const int64_t stride = job.packed ? width : channels.groups * padded;
-    const T* weights = matrix + (group * padded + column) * (job.packed ? channels.depth : 1);
-    for (int64_t first = 0; first < channels.depth; first += slice) {
-      multiply_rows(block.sources, group * channels.depth + first, block.targets,
-                    group * padded + column, count, weights + first * stride, stride,
-                    least(slice, channels.depth - first), width / kLanes<T>,
-                    !has_short_rows<T>(channels) && (index == block.first_panel || panel == 0));
+    const int64_t column = group * padded + panel_start(channels, panel) * kLanes<Word>;
+    const int64_t vectors = panel_start(channels, panel + 1) - panel_start(channels, panel);
+    const int64_t stride = job.packed ? vectors * kLanes<Word> : channels.groups * padded;
+    const Word* weights = matrix + column * (job.packed ? words : 1);
+    if (!start) start = weights;
+    for (int64_t first = 0, depth; first < words; first += depth) {
+      depth = slice_depth<Word>(words - first);
+      const bool is_last = index + 1 == block.end_panel && first + depth == words;
+      const Word* later = is_last ? start + matrix_size : weights + (first + depth) * stride;
+      const int64_t lines = job.fetch_weights ? depth * vectors * kVectorBytes / kLineBytes : 0;
+      const Products<P> part{block.sources,
+                             block.targets,
+                             (group * words + first) * word_bytes,
+                             column * int64_t(sizeof(Word)),
+                             count,
+                             weights + first * stride,
+                             stride,
+                             depth,
+                             vectors,
+                             !has_short_rows(job),
+                             reinterpret_cast<const char*>(later),
+                             lines ? least(kMostLaterLines, (lines + count - 1) / count) : 0};
+      multiply_slice(job, part, widened);
     }
   }
 }
 
-template <class T>
-void scale_rows(const Convolution<T>& job, const ConvolutionBlock<T>& block, int64_t offset,
+// Only neighbours that are present owe this, so it cannot be part of the bias.
+inline void subtract_zero_point(const Convolution& job, const ConvolutionBlock& block,
+                                int64_t offset, int64_t count) {
+  const Channels& channels = job.channels;
+  const int32_t* sums = job.column_sums + offset * channels.groups * channels.vectors * kLanes<int>;
+  const int64_t end = sum_column<int32_t>(channels, block.end_panel);
+  for (int64_t c = sum_column<int32_t>(channels, block.first_panel); c < end; c += kLanes<int>) {
+    const Vector<int32_t> owed = load(sums + c) * -job.zero_point;
+    for (int64_t pair = 0; pair < count; ++pair)
+      add_to<1>(reinterpret_cast<int32_t*>(block.targets[pair]) + c, &owed);
+  }
+}
+
+template <class T, class Stored>
+void scale_rows(const Convolution& job, const ConvolutionBlock& block, int64_t offset,
                 int64_t count) {
   const int64_t width = job.channels.width;
-  const T* weights = job.weights + offset * job.channels.vectors * kLanes<T>;
+  const T* weights = static_cast<const T*>(job.weights) + offset * job.channels.vectors * kLanes<T>;
   for (int64_t pair = 0; pair < count; ++pair) {
-    const T* from = block.sources[pair];
-    T* to = block.targets[pair];
+    const Stored* from = reinterpret_cast<const Stored*>(block.sources[pair]);
+    T* to = reinterpret_cast<T*>(block.targets[pair]);
     for (int64_t c = 0; c < width; c += kLanes<T>) {
       store(to + c, load(to + c) + load_some(from + c, width - c) * load(weights + c));
     }
   }
 }
 
-// The place of a panel, counted through all groups, in a row of sums.
-template <class T>
-SE_INLINE int64_t sum_column(const Channels& channels, int64_t index) {
-  return (index / channels.panels * channels.vectors +
-          panel_start(channels, index % channels.panels)) *
-         kLanes<T>;
-}
-
-// Keeps a product from being joined with the next sum, so that it rounds as in the norm's own
-// kernel.
-template <class T>
-SE_INLINE Vector<T> unfused(Vector<T> product) {
-  const volatile Vector<T> rounded = product;
-  return rounded;
-}
-
-// Applies the epilogue, writes the rows out, and leaves the sums at zero for the next block.
-template <class T>
-bool finish_rows(const Convolution<T>& job, const ConvolutionBlock<T>& block) {
-  const Channels channels = job.channels;
-  const int64_t padded = channels.vectors * kLanes<T>, stride = channels.groups * channels.width;
-  const int64_t begin = sum_column<T>(channels, block.first_panel);
-  const int64_t end = sum_column<T>(channels, block.end_panel);
-  const T *bias = job.bias, *norm = job.norm, *residual = job.residual;
-  const bool activate = job.activate;
-  const T slope = job.negative_slope;
-  const Vector<T> zero = {};
-  constexpr int kRowsAhead = 12;
-  for (int64_t group = begin / padded; group * padded < end; ++group) {
-    const int64_t first = begin > group * padded ? begin - group * padded : 0;
-    const int64_t stop = least(channels.width, end - group * padded);
-    for (int64_t rank = block.begin; rank < block.end; ++rank) {
-      const int64_t row = checked_row(job.pairs.output_order, rank, job.pairs.output_rows);
-      if (row < 0) return false;
-      const int64_t later =
-          checked_row(job.pairs.output_order, rank + kRowsAhead, job.pairs.output_rows);
-      if (later >= 0)
-        prefetch(job.out + later * stride + group * channels.width + first, stop - first);
-      T* sums = block.sums + (rank - block.begin) * block.sum_stride + group * padded;
-      const int64_t at = row * stride + group * channels.width;
-      T* out = job.out + at;
-      for (int64_t c = first; c < stop; c += kLanes<T>) {
-        Vector<T> value = load(sums + c);
-        store(sums + c, zero);
-        if (bias) value += load_some(bias + group * channels.width + c, stop - c);
-        if (norm) {
-          const T* centres = norm + group * channels.width + c;
-          value = unfused<T>((value - load_some(centres, stop - c)) *
-                             load_some(centres + stride, stop - c));
-          value += load_some(centres + 2 * stride, stop - c);
-        }
-        if (residual) value += load_some(residual + at + c, stop - c);
-        if (activate) value = value < zero ? (slope == 0 ? zero : value * slope) : value;
-        store_some(out + c, value, stop - c);
-      }
-    }
-  }
-  return true;
-}
-
-template <class T>
-bool convolve(const Convolution<T>& job, const ConvolutionBlock<T>& block) {
+// Lists the block's pairs of one offset, and returns their number, or -1 for a bad map.
+int64_t list_pairs(const Convolution& job, const ConvolutionBlock& block, int64_t offset,
+                   int64_t sum_bytes) {
   const PairLists pairs = job.pairs;
-  const int64_t rows = block.end - block.begin, begin = block.begin;
-  const int64_t input_stride = job.channels.input_stride, sum_stride = block.sum_stride;
-  const T *features = job.features, **sources = block.sources;
-  T *sums = block.sums, **targets = block.targets;
-  const bool short_rows = has_short_rows<T>(job.channels);
-  for (int64_t offset = 0; offset < pairs.volume; ++offset) {
-    const int64_t first = block.cursors[offset];
-    const int64_t most = least(rows, pairs.starts[offset + 1] - first);
-    int64_t count = 0;
-    for (; count < most; ++count) {
-      const int64_t target = pairs.outputs[first + count] - begin;
-      if (std::uint64_t(target) >= std::uint64_t(rows)) break;
-      const int64_t row =
-          checked_row(pairs.input_order, pairs.inputs[first + count], pairs.input_rows);
-      if (row < 0) return false;
-      sources[count] = features + row * input_stride;
-      if (short_rows) {
-        __builtin_prefetch(sources[count]);
-        __builtin_prefetch(sources[count] + input_stride - 1);
-      }
-      targets[count] = sums + target * sum_stride;
+  const int64_t rows = block.end - block.begin, begin = block.begin, row_bytes = job.row_bytes;
+  const char *features = job.features, **sources = block.sources;
+  char *sums = static_cast<char*>(block.sums), **targets = block.targets;
+  const bool short_rows = has_short_rows(job);
+  const int64_t first = block.cursors[offset], most = least(rows, pairs.starts[offset + 1] - first);
+  int64_t count = 0;
+  for (; count < most; ++count) {
+    const int64_t target = pairs.outputs[first + count] - begin;
+    if (uint64_t(target) >= uint64_t(rows)) break;
+    const int64_t row =
+        checked_row(pairs.input_order, pairs.inputs[first + count], pairs.input_rows);
+    if (row < 0) return -1;
+    sources[count] = features + row * row_bytes;
+    if (short_rows) {
+      __builtin_prefetch(sources[count]);
+      __builtin_prefetch(sources[count] + row_bytes - 1);
     }
-    if (count == 0) continue;
-    block.cursors[offset] += count;
-    for (int r = 0; r < kMaxTileRows; ++r) sources[count + r] = sources[count - 1];
-    if (job.channels.depthwise) {
-      scale_rows(job, block, offset, count);
-    } else {
-      multiply_panels(job, block, offset, count);
-    }
+    targets[count] = sums + target * sum_bytes;
   }
-  return finish_rows(job, block);
+  if (count == 0) return 0;
+  block.cursors[offset] += count;
+  const char* last = sources[count - 1];
+  for (int r = 0; r < kRowsAhead; ++r) sources[count + r] = last;
+  return count;
+}
+
+template <class P>
+bool convolve(const Convolution& job, const ConvolutionBlock& block) {
+  using Sum = typename P::Sum;
+  using Real = typename RealOf<Sum>::Type;
+  static_assert(kRunRows <= kRowsAhead && 2 * kMaxTileRows <= kRowsAhead);
+  WidenedRows widened;
+  for (int64_t offset = 0; offset < job.pairs.volume; ++offset) {
+    const int64_t count = list_pairs(job, block, offset, block.sum_stride * sizeof(Sum));
+    if (count < 0) return false;
+    if (count == 0) continue;
+    if (job.channels.depthwise) {
+      with_storage<Real>(job.storage, [&](auto tag) {
+        scale_rows<Real, decltype(tag)>(job, block, offset, count);
+      });
+    } else {
+      multiply_panels<P>(job, block, offset, count, widened);
+    }
+    if (kIsInteger<P> && job.zero_point) subtract_zero_point(job, block, offset, count);
+  }
+  return with_storage<Real>(job.storage,
+                            [&](auto tag) { return finish_rows<Sum, decltype(tag)>(job, block); });
 }

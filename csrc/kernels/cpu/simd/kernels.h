@@ -5,10 +5,10 @@
 
 #include <cstdint>
 
+#include "kernels/cpu/simd/gemm_jobs.h"
+
 namespace se::simd {
 
-using std::int32_t;
-using std::int64_t;
 using std::uint16_t;
 using std::uint32_t;
 using std::uint64_t;
@@ -19,64 +19,6 @@ struct Float16 {
 };
 struct BFloat16 {
   uint16_t bits;
-};
-
-// coords/neighbours.h describes the pairs. An order maps ranks to rows, and may be null.
-struct PairLists {
-  const int32_t *inputs, *outputs;
-  const int64_t* starts;
-  const int32_t *input_order, *output_order;
-  int64_t volume, input_rows, output_rows;
-};
-
-// A group's output channels are padded to whole vectors and cut into panels of near-equal width.
-// A depthwise layer counts as one group of depth 1 whose inputs are as wide as its outputs.
-struct Channels {
-  int64_t groups, depth, width;  // Per group: input and output channels.
-  int64_t vectors, panels;       // Per group.
-  int64_t input_stride;
-  bool depthwise;
-};
-
-template <class T>
-struct Convolution {
-  PairLists pairs;
-  Channels channels;
-  const T* features;
-  const T* weights;  // Packed as [volume, groups, panels, depth, panel width], or as given.
-  bool packed;
-  const T *bias, *norm, *residual;  // May be null. `norm` is the centres, scales and shifts.
-  bool activate;
-  T negative_slope;
-  T* out;
-};
-
-// A range of output ranks, and of panels counted through all groups.
-template <class T>
-struct ConvolutionBlock {
-  int64_t begin, end, first_panel, end_panel;
-  int64_t* cursors;  // Per offset: the first pair at or after `begin`. Moved on to `end`.
-  T* sums;           // [end - begin, sum_stride]
-  int64_t sum_stride;
-  const T** sources;  // Each holds end - begin + kMaxTileRows pointers.
-  T** targets;
-};
-
-template <class T>
-struct WeightGradient {
-  PairLists pairs;
-  Channels channels;
-  const T *features, *grad;
-};
-
-// Ranges of output ranks, of offsets and of each group's input channels.
-template <class T>
-struct GradientBlock {
-  int64_t end, first_offset, end_offset, first_channel, end_channel;
-  int64_t* cursors;
-  T* sums;            // [volume, depth, groups, padded width], added to.
-  T *inputs, *grads;  // Room for kChunkPairs rows each.
-  int64_t input_stride;
 };
 
 // As gather_sum in kernels/reduce.h, with one weight per pair. Any of the lists may be null.
@@ -91,15 +33,10 @@ struct RowSums {
   T* out;
 };
 
-constexpr int kMaxTileRows = 8;
-constexpr int kChunkPairs = 96;
-
-// The first two functions return false if a pair or an order points outside the tensors.
 template <class T>
 struct Kernels {
-  int lanes, max_vectors;
-  bool (*convolve)(const Convolution<T>&, const ConvolutionBlock<T>&);
-  bool (*add_weight_gradient)(const WeightGradient<T>&, const GradientBlock<T>&);
+  int lanes;
+  const Gemm* gemm;
   void (*sum_rows)(const RowSums<T>&, int64_t first_output, int64_t end_output);
 };
 
@@ -107,11 +44,16 @@ struct InstructionSet {
   const char* name;
   Kernels<float> f32;
   Kernels<double> f64;
+  const Gemm *int8, *bfloat16;  // The second is null where widening to float is as fast.
+  bool (*quantize_rows)(const Quantization&, int64_t first_row, int64_t end_row);
+  double (*multiply_add)(int64_t steps);  // In registers alone. Returns the operations done.
 };
 
 extern const InstructionSet kPortable;
 #ifdef __x86_64__
 extern const InstructionSet kAvx2, kAvx512;
+// For the extensions of those two. Each is null if the compiler is too old for it.
+extern const Gemm *const kAvxVnni, *const kAvx512Vnni, *const kAvx512BFloat16;
 #endif
 
 }  // namespace se::simd

@@ -1,4 +1,8 @@
 // 128-bit vectors, which the compiler turns into SSE2, NEON or whatever the target has.
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
+
 #include "kernels/cpu/simd/kernels.h"
 
 namespace se::simd {
@@ -15,6 +19,6 @@ constexpr int kRegisters = 16;
 
 }  // namespace
 
-const InstructionSet kPortable = {"portable", kKernels<float>, kKernels<double>};
+const InstructionSet kPortable = named("portable");
 
 }  // namespace se::simd

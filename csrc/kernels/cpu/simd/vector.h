@@ -2,7 +2,7 @@
 
 #define SE_INLINED __attribute__((always_inline))
 #define SE_INLINE inline SE_INLINED
-#define SE_UNROLL _Pragma("GCC unroll 16")
+#define SE_UNROLL _Pragma("GCC unroll 32")
 
 template <class T>
 struct VectorOf {

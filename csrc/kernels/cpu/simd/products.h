@@ -1,0 +1,110 @@
+// The ways of multiplying two vectors of words and adding the result to a vector of sums. kSpare is
+// the number of registers that one of them needs beside its sum and its weights.
+
+template <class T>
+struct RealProducts {
+  using Word = T;
+  using Sum = T;
+  static constexpr int kChannels = 1, kSpare = 2;
+  static constexpr bool kSkipsZeros = sizeof(T) == 4;
+
+  static SE_INLINE Vector<T> add(Vector<T> sum, Vector<T> inputs, Vector<T> weights) {
+    return sum + inputs * weights;
+  }
+};
+
+// Unsigned inputs and signed weights. x86 adds neighbouring products in 16 bits with saturation, so
+// the sizes of two neighbouring weights must not add up to more than kMaxWeightPair.
+constexpr int kMaxWeightPair = 128;
+
+struct Int8Products {
+  using Word = uint32_t;
+  using Sum = int32_t;
+  static constexpr int kChannels = 4, kSpare = kVectorBytes > 16 ? 3 : 6;
+  static constexpr bool kSkipsZeros = false;
+
+  static SE_INLINE Vector<Sum> add(Vector<Sum> sum, Words inputs, Words weights) {
+#if defined(__AVX512F__)
+    const __m512i pairs = _mm512_maddubs_epi16(__m512i(inputs), __m512i(weights));
+    sum += Vector<Sum>(_mm512_madd_epi16(pairs, _mm512_set1_epi16(1)));
+    asm("" : "+v"(sum));  // Or GCC forms all of a step's products first, and spills them.
+    return sum;
+#elif defined(__AVX2__)
+    const __m256i pairs = _mm256_maddubs_epi16(__m256i(inputs), __m256i(weights));
+    sum += Vector<Sum>(_mm256_madd_epi16(pairs, _mm256_set1_epi16(1)));
+    asm("" : "+x"(sum));
+    return sum;
+#else
+    using Signed = Vector<std::int16_t>;
+    const Vector<uint16_t> left = Vector<uint16_t>(inputs), right = Vector<uint16_t>(weights);
+    const Signed pairs =
+        Signed(left & 255) * (Signed(right << 8) >> 8) + Signed(left >> 8) * (Signed(right) >> 8);
+    return sum + (Vector<Sum>(Words(pairs) << 16) >> 16) + (Vector<Sum>(pairs) >> 16);
+#endif
+  }
+};
+
+// The two below are in assembly, so that nothing else in their file can use the extension.
+#ifdef __AVX2__
+struct VnniProducts : Int8Products {
+  static constexpr int kSpare = 2;
+
+  static SE_INLINE Vector<Sum> add(Vector<Sum> sum, Words inputs, Words weights) {
+#ifdef __AVX512F__
+    asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(inputs), "v"(weights));
+#else
+    asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum) : "x"(inputs), "x"(weights));
+#endif
+    return sum;
+  }
+};
+#endif
+
+#ifdef __AVX512F__
+struct BFloat16Products {
+  using Word = uint32_t;
+  using Sum = float;
+  static constexpr int kChannels = 2, kSpare = 2;
+  static constexpr bool kSkipsZeros = false;
+
+  static SE_INLINE Floats add(Floats sum, Words inputs, Words weights) {
+    asm("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(inputs), "v"(weights));
+    return sum;
+  }
+};
+#endif
+
+template <class P>
+constexpr bool kIsInteger = P::kChannels == 4;
+
+template <class T>
+SE_INLINE Vector<T> broadcast(T value) {
+  return value - Vector<T>{};  // Adding zero would change -0, and so cost an instruction.
+}
+
+// Calls body(S{}) with the type in which rows of the real type T are stored.
+template <class T, class Body>
+SE_INLINE auto with_storage(Storage storage, const Body& body) {
+  if constexpr (sizeof(T) == 4) {
+    if (storage == Storage::kFloat16) return body(Float16{});
+    if (storage == Storage::kBFloat16) return body(BFloat16{});
+  }
+  return body(T{});
+}
+
+// Enough independent sums to keep every multiplier busy.
+double multiply_add(int64_t steps) {
+  constexpr int kSums = kRegisters - 4;
+  volatile float unknown = 0;
+  const Floats factor = broadcast<float>(unknown);
+  Floats sums[kSums];
+  SE_UNROLL
+  for (int i = 0; i < kSums; ++i) sums[i] = broadcast<float>(unknown);
+  for (int64_t step = 0; step < steps; ++step) {
+    SE_UNROLL
+    for (int i = 0; i < kSums; ++i) sums[i] = sums[i] * factor + factor;
+  }
+  SE_UNROLL
+  for (int i = 0; i < kSums; ++i) unknown = sums[i][0];
+  return 2.0 * steps * kSums * kLanes<float>;
+}
