@@ -9,10 +9,11 @@ namespace se {
 namespace {
 
 // A block's sums and its share of the inputs should stay in the second-level cache.
-const int64_t kBlockBytes = tune("BLOCK", 384) << 10;
-const int64_t kMinBlockRows = tune("MINROWS", 256), kMaxBlockRows = tune("MAXROWS", 1024);
+#define kBlockBytes (tune("BLOCK", 384) << 10)
+#define kMinBlockRows (tune("MINROWS", 256))
+#define kMaxBlockRows (tune("MAXROWS", 1024))
 constexpr int64_t kTasksPerThread = 16;
-const int64_t kCachedWeightBytes = tune("FETCH", 256) << 10;
+#define kCachedWeightBytes (tune("FETCH", 256) << 10)
 constexpr int64_t kFewRows = 512;  // They read each weight too rarely to repay packing.
 
 void convolve(Executor& ex, const simd::Gemm& gemm, simd::Convolution job) {
@@ -156,9 +157,10 @@ void gather_gemm(Executor& ex, const Tensor& features, const StridedTensor& weig
     if (!channels.depthwise) channels.panels = ceil_div(channels.vectors, gemm.tile_vectors);
     return convolve(ex, gemm, job);
   }
+  const bool pays = skipping_pays(gemm, channels, features);
+  if (!pays && !channels.depthwise) channels.panels = ceil_div(channels.vectors, tune("PANEL", gemm.tile_vectors));
   const auto packed = use_packed(ex, gemm, weight, kept, job);
-  // Zero times infinity must give NaN.
-  job.skip_zeros = packed->in_range && skipping_pays(gemm, channels, features);
+  job.skip_zeros = pays && packed->in_range;  // Zero times infinity must give NaN.
   convolve(ex, gemm, job);
 }
 
@@ -176,7 +178,8 @@ bool quantized_gemm(Executor& ex, const Tensor& features, const StridedTensor& w
   require(dtype != DType::kFloat64, "an int8 convolution cannot take float64 features");
   require(0 <= zero_point && zero_point <= 255, "zero_point must be from 0 to 255");
   const simd::Gemm& gemm = *instruction_set().int8;
-  const simd::Channels channels = channel_layout(gemm, groups, depth, width);
+  simd::Channels channels = channel_layout(gemm, groups, depth, width);
+  channels.panels = ceil_div(channels.vectors, tune("PANEL", gemm.tile_vectors));
   const simd::Quantization rounding{
       features.bytes("features", dtype, {kAny, groups * depth}),
       storage_of(dtype),

@@ -92,7 +92,7 @@ inline bool skipping_pays(const simd::Gemm& gemm, const simd::Channels& channels
       features.dtype == DType::kFloat32
           ? sampled_density(static_cast<const uint32_t*>(features.pointer), rows, width)
           : sampled_density(static_cast<const uint16_t*>(features.pointer), rows, width);
-  static const int force = tune("SKIP", -1); if (force >= 0) return force;
+  const int force = tune("SKIP", -1); if (force >= 0) return force;
   return density * cost < 1;
 }
 
