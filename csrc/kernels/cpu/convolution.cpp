@@ -9,11 +9,10 @@ namespace se {
 namespace {
 
 // A block's sums and its share of the inputs should stay in the second-level cache.
-#define kBlockBytes (tune("BLOCK", 384) << 10)
-#define kMinBlockRows (tune("MINROWS", 256))
-#define kMaxBlockRows (tune("MAXROWS", 1024))
+constexpr int64_t kBlockBytes = 384 << 10;
+constexpr int64_t kMinBlockRows = 256, kMaxBlockRows = 1024;
 constexpr int64_t kTasksPerThread = 16;
-#define kCachedWeightBytes (tune("FETCH", 256) << 10)
+constexpr int64_t kCachedWeightBytes = 256 << 10;
 constexpr int64_t kFewRows = 512;  // They read each weight too rarely to repay packing.
 
 void convolve(Executor& ex, const simd::Gemm& gemm, simd::Convolution job) {
@@ -61,6 +60,11 @@ void convolve(Executor& ex, const simd::Gemm& gemm, simd::Convolution job) {
       require(gemm.convolve(job, block), kBadMap);
     }
   });
+}
+
+// Wide panels serve only where a row is costly to prepare: its mask, or its widening.
+void narrow_panels(const simd::Gemm& gemm, simd::Channels& channels) {
+  if (!channels.depthwise) channels.panels = ceil_div(channels.vectors, gemm.tile_vectors);
 }
 
 // [3, channels]: the centre, the scale and the shift of a batch norm.
@@ -154,11 +158,12 @@ void gather_gemm(Executor& ex, const Tensor& features, const StridedTensor& weig
   simd::Channels& channels = job.channels;
   if (!kept && rows <= kFewRows && layout.contiguous && job.storage == simd::Storage::kReal &&
       channels.vectors * gemm.lanes == channels.width) {
-    if (!channels.depthwise) channels.panels = ceil_div(channels.vectors, gemm.tile_vectors);
+    narrow_panels(gemm, channels);
     return convolve(ex, gemm, job);
   }
   const bool pays = skipping_pays(gemm, channels, features);
-  if (!pays && !channels.depthwise) channels.panels = ceil_div(channels.vectors, tune("PANEL", gemm.tile_vectors));
+  const bool widens = job.storage != simd::Storage::kReal && gemm.word_channels == 1;
+  if (!pays && !widens) narrow_panels(gemm, channels);
   const auto packed = use_packed(ex, gemm, weight, kept, job);
   job.skip_zeros = pays && packed->in_range;  // Zero times infinity must give NaN.
   convolve(ex, gemm, job);
@@ -179,7 +184,7 @@ bool quantized_gemm(Executor& ex, const Tensor& features, const StridedTensor& w
   require(0 <= zero_point && zero_point <= 255, "zero_point must be from 0 to 255");
   const simd::Gemm& gemm = *instruction_set().int8;
   simd::Channels channels = channel_layout(gemm, groups, depth, width);
-  channels.panels = ceil_div(channels.vectors, tune("PANEL", gemm.tile_vectors));
+  narrow_panels(gemm, channels);
   const simd::Quantization rounding{
       features.bytes("features", dtype, {kAny, groups * depth}),
       storage_of(dtype),

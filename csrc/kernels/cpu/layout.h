@@ -6,7 +6,6 @@
 
 namespace se {
 
-inline int64_t tune(const char* name, int64_t usual) { return getenv(name) ? atoi(getenv(name)) : usual; }
 constexpr const char* kBadMap = "the kernel map does not fit these tensors";
 
 inline simd::PairLists pair_lists(const Tensor& inputs, const Tensor& outputs, const Tensor& starts,
@@ -92,7 +91,6 @@ inline bool skipping_pays(const simd::Gemm& gemm, const simd::Channels& channels
       features.dtype == DType::kFloat32
           ? sampled_density(static_cast<const uint32_t*>(features.pointer), rows, width)
           : sampled_density(static_cast<const uint16_t*>(features.pointer), rows, width);
-  const int force = tune("SKIP", -1); if (force >= 0) return force;
   return density * cost < 1;
 }
 

@@ -7,9 +7,9 @@
 namespace se {
 namespace {
 
-#define kBlockBytes (tune("WBLOCK", 512) << 10)  // Of features and gradients, reused across offsets.
-#define kMinBlockRows (tune("WROWS", 1024))
-#define kTaskSumBytes (tune("WTASK", 1024) << 10)  // Of the gradient that one task keeps revisiting.
+constexpr int64_t kBlockBytes = 512 << 10;  // Of features and gradients, reused across offsets.
+constexpr int64_t kMinBlockRows = 1024;
+constexpr int64_t kTaskSumBytes = 1 << 20;  // Of the gradient that one task keeps revisiting.
 constexpr int64_t kCopyBytes = 8 << 20;
 constexpr int64_t kMaxSlabs = 32;
 

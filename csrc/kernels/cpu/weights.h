@@ -30,6 +30,7 @@ struct WeightLayout {
 
 struct PackedWeights {
   const simd::Gemm* gemm;
+  int64_t panels;
   Buffer<char> words;
   Buffer<int32_t> column_sums;
   bool in_range;  // What Gemm::pack said of all panels.

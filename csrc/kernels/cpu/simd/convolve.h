@@ -36,18 +36,14 @@ __attribute__((noinline)) void multiply_rows(const Products<P>& given) {
     const typename P::Word* from[kRows];
     SE_UNROLL
     for (int r = 0; r < kRows; ++r) from[r] = part.source(first + r);
-    for (int r = 0; !X3 && part.fetch_rows && r < kRows; ++r) {
+    for (int r = 0; part.fetch_rows && r < kRows; ++r) {
       prefetch(part.source(first + kRows + r), part.depth);
     }
     part.fetch_weights(first, first + kRows);
     multiply_tile<P, kRows, width.value>([&](int r, int64_t i) { return from[r][i]; }, part.weights,
                                          part.stride, part.depth,
                                          [&](int r) { return part.target(first + r); },
-                                         [&](int64_t i) SE_INLINED {
-  if (!X1 || __builtin_expect(i >= kRows, 1)) return;
-  prefetch(part.target(first + i), width.value * kLanes<typename P::Word>);
-  if (X3 && part.fetch_rows) prefetch(part.source(first + kRows + i), part.depth);
-});
+                                         [](int64_t) {});
   });
 }
 

@@ -10,19 +10,7 @@ constexpr int kMaxTileRows = 8;
 // `right` is a slice of a panel: at most kSlice rows, which one mask covers, of kPanelVectors
 // vectors. That many sums hide the latency of their products, and the slice stays in the first-level
 // cache.
-#ifndef X1
-#define X1 0
-#endif
-#ifndef X2
-#define X2 0
-#endif
-#ifndef X3
-#define X3 0
-#endif
-#ifndef SLICE
-#define SLICE 64
-#endif
-constexpr int kSlice = kVectorBytes == 64 ? SLICE : 64;
+constexpr int kSlice = 64;
 constexpr int kPanelVectors = kVectorBytes == 64 ? 8 : 12;
 
 template <class P>
@@ -50,7 +38,7 @@ SE_INLINE void multiply_tile(const Left& left, const typename P::Word* right, in
   for (int r = 0; r < Rows; ++r) {
     SE_UNROLL
     for (int v = 0; v < Vectors; ++v) sums[r][v] = Vector<typename P::Sum>{};
-    if constexpr (2 * Vectors > kMaxVectors && !X2) prefetch(target(r), Vectors * kLanes<Word>);
+    if constexpr (2 * Vectors > kMaxVectors) prefetch(target(r), Vectors * kLanes<Word>);
   }
   int64_t i = 0;
   do {
