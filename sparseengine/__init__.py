@@ -5,6 +5,7 @@ import types as _types
 import typing as _typing
 
 from . import amp, functional, nn
+from ._quantization import quantize
 from ._version import __version__
 from .batching import collate
 from .field import TensorField
@@ -38,6 +39,7 @@ __all__ = [
     "models",
     "nn",
     "ops",
+    "quantize",
     "segmentation",
     "tiling",
 ]

@@ -13,11 +13,12 @@ from ._torch.fields import features_field
 from .deploy._inputs import add_tensor_kind
 from .field import batch_items, same_points
 from .functional._dense import dense_rows, scatter_dense
-from .functional._gemm import Epilogue, convolve
+from .functional._gemm import Epilogue, WeightStandIn, convolve, float_weight
 from .functional._interpolation import interpolation_map
 from .functional._voxelization import point_map
 from .key import key_of, sites_of
 from .nn import _fusing as fusing
+from .nn._int8 import QUANTIZABLE
 from .nn._normalization import SYNCHRONIZED, run_batch_norm
 
 __all__ = [  # noqa: RUF022
@@ -32,4 +33,6 @@ __all__ = [  # noqa: RUF022
     # Features.
     "convolve", "Epilogue", "fusing", "reduce_rows", "move_rows", "merge_rows",
     "run_batch_norm", "SYNCHRONIZED", "dense_rows", "scatter_dense",
+    # int8.
+    "QUANTIZABLE", "WeightStandIn", "float_weight",
 ]  # fmt: skip

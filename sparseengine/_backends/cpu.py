@@ -8,6 +8,7 @@ import torch
 
 from . import native
 from .layout import prepared
+from .portable import quantized_gemm as quantized_gemm
 
 if TYPE_CHECKING:
     from .._coords.offset_map import OffsetMap

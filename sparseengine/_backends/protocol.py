@@ -39,6 +39,22 @@ class GemmBackend(Protocol):
     ) -> Tensor:
         """[volume, in / groups, groups, out / groups], from `grad` [output rows, out]."""
 
+    def quantized_gemm(
+        self,
+        features: Tensor,  # float32, float16 or bfloat16 [input rows, in]
+        weight: Tensor,  # int8 [volume, in / groups, groups, out / groups]
+        offsets: OffsetMap,
+        input_factor: Tensor,  # float32 [in]: one over each input channel's step
+        zero_point: int,  # 0 to 255
+        scale: Tensor,  # float32 [out]
+        bias: Tensor | None,
+        norm: Norm | None,
+        eps: float,
+        residual: Tensor | None,
+        negative_slope: float | None,
+    ) -> Tensor:
+        """[output rows, out] in the dtype of `features`, for _primitives/quantized.py."""
+
 
 class RowBackend(Protocol):
     """For _primitives/reduce.py and norm.py: `compiled` and `portable`."""

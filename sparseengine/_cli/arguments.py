@@ -98,11 +98,13 @@ def add_reading(parser: argparse.ArgumentParser) -> None:
     add("--decimal", choices=(".", ","), metavar="MARK", help="a text table's: . or ,")
 
 
-def add_running(parser: argparse.ArgumentParser) -> None:
+def add_running(parser: argparse.ArgumentParser, int8: bool = False) -> None:
     group = parser.add_argument_group("running")
     add = group.add_argument
     add("--device", default="cpu", help="such as cpu or cuda (%(default)s)")
     add_flag(group, "--amp", "mixed precision, in bfloat16")
+    if int8:
+        add_flag(group, "--int8", "convolve in 8-bit integers, for CPUs; a few labels change")
     add_flag(group, "--adjoining", "the files are parts of one survey, and give each other context")
     add(
         "--turns",

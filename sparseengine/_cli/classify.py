@@ -54,7 +54,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_flag(group, "--overwrite", "redo finished files, and keep no backup of any in the way")
     add_flag(group, "--show", "open the first result in Open3D")
     arguments.add_reading(parser)
-    arguments.add_running(parser)
+    arguments.add_running(parser, int8=True)
 
 
 class _Job:
@@ -63,7 +63,8 @@ class _Job:
     ) -> None:
         self._batch, self._targets, self._labeller = batch, targets, batch.labeller
         self._previews, self._overwrites = bool(options.preview), bool(options.overwrite)
-        self._settings = digest(batch.labeller.model), batch.labeller.options
+        labelling = batch.labeller.options
+        self._settings = digest(batch.labeller.model), labelling, *["int8"] * labelling.int8
 
     def _origin(self, source: Path) -> str:
         """A digest of all that the result depends on."""

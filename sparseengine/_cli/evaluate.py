@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     arguments.add_truth(parser, "the true codes of the model's classes, if not its own")
     arguments.add_flag(parser, "--json", "print the scores as JSON")
     arguments.add_reading(parser)
-    arguments.add_running(parser)
+    arguments.add_running(parser, int8=True)
 
 
 def _confusion_table(scores: Scores) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from contextlib import AbstractContextManager
 
 import torch
 from torch import Tensor, nn
@@ -43,6 +44,11 @@ def _replica_without(module: nn.Module, name: str) -> nn.Module:
 def in_forward_mode() -> bool:
     """Whether a tensor may carry a tangent, which `requires_grad` does not show."""
     return forward_ad._current_level >= 0
+
+
+def without_subclasses() -> AbstractContextManager[None]:
+    """Inside, a tensor subclass's `__torch_function__` is not called."""
+    return torch._C.DisableTorchFunctionSubclass()
 
 
 def write_count(tensor: Tensor) -> int:

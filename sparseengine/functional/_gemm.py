@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
@@ -14,6 +14,8 @@ from .._primitives import gemm
 from ..kernel_map import KernelMap
 from ._operands import map_input
 
+_T = TypeVar("_T")
+
 
 class Epilogue(NamedTuple):
     """What a convolution does to each row as it writes it, in this order."""
@@ -22,6 +24,27 @@ class Epilogue(NamedTuple):
     eps: float
     residual: Tensor | None  # [output rows, out]
     negative_slope: float | None  # Of a leaky ReLU.
+
+
+class WeightStandIn:
+    """Takes the place of a layer's weight, and knows its own layout. See `nn/_int8.py`."""
+
+    def convolve(self, features: Tensor, offsets: AnyOffsetMap, *rest: Any) -> Tensor:
+        """The convolution, after autocast. `rest` is the bias and the fields of an `Epilogue`."""
+        raise NotImplementedError
+
+    def centre(self) -> Tensor:
+        """Float [in, out]: the middle offset of a layer with one group."""
+        raise NotImplementedError
+
+    def as_float(self) -> Tensor:
+        """The weight in its layer's own layout, or an error."""
+        raise NotImplementedError
+
+
+def float_weight(weight: _T) -> _T | Tensor:
+    """For code that needs the values of a layer's weight."""
+    return weight.as_float() if isinstance(weight, WeightStandIn) else weight
 
 
 def _autocast_dtype(features: Tensor) -> torch.dtype | None:
@@ -39,7 +62,7 @@ def checked_parameters(
 ) -> tuple[Tensor, Tensor | None, int]:
     """For a function's arguments. A layer has checked its own when it was made."""
     bias = None if bias is None else as_tensor(bias, "bias")
-    return as_tensor(weight, "weight"), bias, integer(groups, "groups")
+    return as_tensor(float_weight(weight), "weight"), bias, integer(groups, "groups")
 
 
 def _grouped(weight: Tensor, volume: int, groups: int) -> Tensor:
@@ -59,21 +82,24 @@ def _grouped(weight: Tensor, volume: int, groups: int) -> Tensor:
 
 def convolve(
     features: Tensor,
-    weight: Tensor,
+    weight: Tensor | WeightStandIn,
     bias: Tensor | None,
     offsets: AnyOffsetMap,
     groups: int | None,
     epilogue: Epilogue | None = None,
 ) -> Tensor:
     """`weight` is [volume, in / groups, out], or has its groups apart if `groups` is None."""
-    if groups is not None:
-        weight = _grouped(weight, offsets.volume, groups)
     if dtype := _autocast_dtype(features):
-        features, weight = features.to(dtype), weight.to(dtype)
-        bias = None if bias is None else bias.to(dtype)
+        features, bias = features.to(dtype), None if bias is None else bias.to(dtype)
     norm, eps, residual, slope = (None, 0.0, None, None) if epilogue is None else epilogue
     if residual is not None:
         residual = residual.to(features.dtype)
+    if isinstance(weight, WeightStandIn):
+        return weight.convolve(features, offsets, bias, norm, eps, residual, slope)
+    if groups is not None:
+        weight = _grouped(weight, offsets.volume, groups)
+    if dtype:
+        weight = weight.to(dtype)
     return gemm.gather_gemm(features, weight, offsets, bias, norm, eps, residual, slope)
 
 

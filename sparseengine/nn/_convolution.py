@@ -7,11 +7,11 @@ import math
 import torch
 from torch import nn
 
-from .._arguments import MAX_AXES, Ints, check_same_channels, integer, per_axis
+from .._arguments import MAX_AXES, Ints, integer, per_axis
 from .._coords.geometry import Geometry, footprint, geometry
 from .._torch.tracing import untraced_if_live
 from ..functional._convolution import apply_conv
-from ..functional._gemm import Epilogue, convolve
+from ..functional._gemm import Epilogue, convolve, float_weight
 from ..functional._operands import check_sparse
 from ..functional._sites import GivenSites, output_sites
 from ..functional._union import features_at
@@ -19,6 +19,7 @@ from ..kernel_shape import KernelShape, KernelSize, kernel_size_for
 from ..tensor import SparseTensor
 from ._fusing import CONVOLUTIONS
 from ._geometry import SpatialLayer, check_given, check_rule
+from ._int8 import QUANTIZABLE
 
 
 class _ConvBase(SpatialLayer):
@@ -75,9 +76,12 @@ class _ConvBase(SpatialLayer):
 
     def reset_parameters(self) -> None:
         """Uniform within 1 / sqrt(fan in), as in torch."""
-        limit = 1 / math.sqrt(self.weight.shape[0] * self.weight.shape[1])
+        limit = 1 / math.sqrt(math.prod(float_weight(self.weight).shape[:2]))
         for parameter in self.parameters(recurse=False):
             nn.init.uniform_(parameter, -limit, limit)
+
+    def _grouped_weight(self) -> torch.Tensor:
+        return self.weight.unflatten(2, (self.groups, -1))
 
     def _work_out_geometry(self, ndim: int) -> Geometry:
         return geometry(
@@ -122,7 +126,10 @@ class _ConvBase(SpatialLayer):
         target = output_sites(source, layer, sites)
         if residual is not None:
             check_sparse(residual, "residual=")
-            check_same_channels(self.weight[0], residual.features)
+            if (width := self.weight.shape[2]) != (added := residual.features.shape[1]):
+                raise ValueError(
+                    f"cannot combine features of {width} channels with features of {added} channels"
+                )
             epilogue = Epilogue(*epilogue[:2], features_at(target, residual), epilogue[3])
         offsets = source.offset_map(target, layer)
         out = convolve(x.features, self.weight, self.bias, offsets, self.groups, epilogue)
@@ -275,3 +282,4 @@ class ConvTranspose(_ConvBase):
 
 
 CONVOLUTIONS.extend([Conv, ConvTranspose])
+QUANTIZABLE[_ConvBase] = "weight"

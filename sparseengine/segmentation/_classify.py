@@ -44,8 +44,8 @@ def classify(
             `tiling.predict_points`.
         **options: Those of `sparseengine classify`, with underscores: `dimension`, `keep`,
             `only_unclassified`, `include_noise`, `confidence`, `height_above_ground`, `units`,
-            `z_units`, `turns`, `tile_size`, `halo`, `max_points` and `amp`; for files, also
-            `columns` and `decimal`.
+            `z_units`, `turns`, `tile_size`, `halo`, `max_points`, `amp` and `int8`; for files,
+            also `columns` and `decimal`.
 
     Returns:
         The same points, with the codes [N] in the attribute `model.label`, or in `dimension` if

@@ -15,6 +15,7 @@ from ..io._records import cast_exactly
 from ..tiling._grid import TileGrid
 from ..tiling._scene import Outputs, Tile
 from . import _fit, _ground
+from ._calibration import int8_copy
 from ._codes import GROUND, UNCLASSIFIED
 from ._features import Patch
 from ._model import Segmenter, check_model
@@ -43,7 +44,7 @@ class Labeller:
     def __init__(self, model: Segmenter, options: Options) -> None:
         check_model(model)
         self.model, self.options, self._task = model, options, model.task
-        self._frozen = fuse(model)
+        self._frozen = int8_copy(model) if options.int8 else fuse(model)
         self.dimension = canonical_name(
             model.label if options.dimension is None else options.dimension
         )

@@ -33,6 +33,8 @@ class Options(Reading):
     halo: int = 32
     max_points: int = 800_000
     amp: bool = False
+    # Not in the repr, whose digest marks the files that any release has finished.
+    int8: bool = dataclasses.field(default=False, repr=False)
 
     def __post_init__(self) -> None:
         super().__post_init__()

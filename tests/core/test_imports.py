@@ -15,8 +15,8 @@ PACKAGE = Path(se.__file__).parent
 LAYERS = [
     "_version", "_C", "_arguments", "_stored", "_torch", "_backends", "kernel_shape", "_coords",
     "_primitives", "kernel_map", "key", "manager", "functional", "_tensor_base", "tensor", "field",
-    "batching", "amp", "nn", "fusion", "deploy", "ops", "io", "tiling", "models", "segmentation",
-    "_compat_api", "compat", "_cli", "__main__",
+    "batching", "amp", "nn", "fusion", "_quantization", "deploy", "ops", "io", "tiling", "models",
+    "segmentation", "_compat_api", "compat", "_cli", "__main__",
 ]  # fmt: skip
 
 

@@ -45,6 +45,7 @@ def cases(dtype=torch.float64):
     )
     rows, items = (indices(0, 3, -1, 1, 2), indices(2, 2, 0, -1, 0)), indices(1, 0, 1, 1)
     wide = torch.promote_types(dtype, torch.float32)
+    narrow = torch.float32 if dtype == torch.float64 else dtype
     x, fixed = values(4, 4), values(4, 4, grad=False)
     winners = ops.gather_max(fixed, *rows, 3)[1]
     norm = (torch.rand(4, 3, dtype=wide) + 0.5).requires_grad_()
@@ -61,6 +62,19 @@ def cases(dtype=torch.float64):
             *pairs,
             norm,
             0.5,
+        ),
+        "quantized_gemm": (
+            values(4, 4, dtype=narrow, grad=False),
+            torch.randint(-64, 64, (2, 2, 2, 3), dtype=torch.int8),
+            torch.rand(4) * 50,
+            128,
+            torch.rand(6),
+            values(6, dtype=narrow, grad=False),
+            torch.rand(4, 6) + 0.5,
+            0.5,
+            values(3, 6, dtype=narrow, grad=False),
+            0.1,
+            *pairs,
         ),
         "weight_gradient": (x, values(3, 6), 2, *pairs),
         "gather_sum": (x, values(5, 2, dtype=wide), *rows, 3, True),
@@ -101,7 +115,7 @@ def test_opcheck(case):
     torch.library.opcheck(operator(case), cases(torch.bfloat16)[case], test_utils="test_faketensor")
 
 
-@pytest.mark.parametrize("case", [case for case in CASES if "backward" not in case])
+@pytest.mark.parametrize("case", [c for c in CASES if "backward" not in c and "quantized" not in c])
 def test_gradients(case):
     arguments = cases()[case]
     assert torch.autograd.gradcheck(operator(case), arguments)

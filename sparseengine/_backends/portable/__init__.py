@@ -2,6 +2,7 @@
 
 from .gemm import gather_gemm, weight_gradient
 from .norm import gradient_sums, moments, normalize, normalize_backward
+from .quantized import quantized_gemm
 from .reduce import gather_max, gather_sum, pair_dot
 
 __all__ = [
@@ -13,5 +14,6 @@ __all__ = [
     "normalize",
     "normalize_backward",
     "pair_dot",
+    "quantized_gemm",
     "weight_gradient",
 ]

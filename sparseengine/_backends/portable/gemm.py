@@ -26,7 +26,7 @@ def is_identity(offsets: OffsetMap) -> bool:
     return offsets.volume == 1 and offsets.is_symmetric()
 
 
-def _pairs_by_offset(offsets: OffsetMap) -> Iterator[tuple[int, torch.Tensor, torch.Tensor]]:
+def pairs_by_offset(offsets: OffsetMap) -> Iterator[tuple[int, torch.Tensor, torch.Tensor]]:
     rows = offsets.row_map()
     assert rows.sources is not None and rows.targets is not None
     starts = offsets.view("host starts", lambda: offsets.lists()[2].tolist())
@@ -44,7 +44,7 @@ def _by_group(rows: torch.Tensor, groups: int) -> torch.Tensor:
     return rows.unflatten(1, (groups, rows.shape[1] // groups)).transpose(0, 1)
 
 
-def _product(rows: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
+def product(rows: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
     """With the weight of one offset."""
     rows, weight = _wide(rows), _wide(weight)
     depth, groups, width = weight.shape
@@ -68,6 +68,29 @@ def _outer_product(rows: torch.Tensor, grad: torch.Tensor, groups: int) -> torch
     return out.transpose(0, 1)
 
 
+def finish(
+    out: torch.Tensor,
+    bias: torch.Tensor | None,
+    norm: Norm | None,
+    eps: float,
+    residual: torch.Tensor | None,
+    negative_slope: float | None,
+) -> torch.Tensor:
+    """What follows the sums `out`, which it may overwrite."""
+    if bias is not None:
+        out += bias
+    if norm is not None:
+        mean, variance, factor, shift = (part.to(out.dtype) for part in norm)
+        out = (out - mean).mul_((variance + eps).rsqrt_().mul_(factor)).add_(shift)
+    if residual is not None:
+        out += residual
+    if negative_slope is not None:
+        out = (
+            torch.nn.functional.leaky_relu_(out, negative_slope) if negative_slope else out.relu_()
+        )
+    return out
+
+
 def gather_gemm(
     features: torch.Tensor,
     weight: torch.Tensor,
@@ -80,25 +103,14 @@ def gather_gemm(
 ) -> torch.Tensor:
     if is_identity(offsets):
         # Autograd forbids writing in place to a view that a Function returns.
-        out = _product(features, weight[0]).contiguous().detach()
+        out = product(features, weight[0]).contiguous().detach()
     else:
         shape = offsets.output_rows, weight.shape[2] * weight.shape[3]
         out = features.new_zeros(shape, dtype=accumulator(features.dtype))
-        for offset, inputs, outputs in _pairs_by_offset(offsets):
-            terms = _product(features.index_select(0, inputs), weight[offset])
+        for offset, inputs, outputs in pairs_by_offset(offsets):
+            terms = product(features.index_select(0, inputs), weight[offset])
             out.index_add_(0, outputs, terms)
-    if bias is not None:
-        out += bias
-    if norm is not None:
-        mean, variance, factor, shift = (part.to(accumulator(features.dtype)) for part in norm)
-        out = (out - mean).mul_((variance + eps).rsqrt_().mul_(factor)).add_(shift)
-    if residual is not None:
-        out += residual
-    if negative_slope is not None:
-        out = (
-            torch.nn.functional.leaky_relu_(out, negative_slope) if negative_slope else out.relu_()
-        )
-    return out.to(features.dtype)
+    return finish(out, bias, norm, eps, residual, negative_slope).to(features.dtype)
 
 
 def weight_gradient(
@@ -108,7 +120,7 @@ def weight_gradient(
         return _outer_product(features, grad, groups)[None].to(features.dtype).contiguous().detach()
     shape = offsets.volume, features.shape[1] // groups, groups, grad.shape[1] // groups
     out = features.new_zeros(shape)
-    for offset, inputs, outputs in _pairs_by_offset(offsets):
+    for offset, inputs, outputs in pairs_by_offset(offsets):
         rows = features.index_select(0, inputs)
         out[offset] = _outer_product(rows, grad.index_select(0, outputs), groups)
     return out

@@ -4,7 +4,8 @@ No kernel uses atomics, reads what another thread of the same launch wrote, or i
 row count. docs/gpu.md explains the algorithms.
 """
 
+from ..portable import quantized_gemm
 from .gemm import gather_gemm, weight_gradient
 from .operands import probe
 
-__all__ = ["gather_gemm", "probe", "weight_gradient"]
+__all__ = ["gather_gemm", "probe", "quantized_gemm", "weight_gradient"]

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from ..._compat_api import Epilogue, checks, convolve, fusing, tracing
+from ..._compat_api import QUANTIZABLE, Epilogue, WeightStandIn, checks, convolve, fusing, tracing
 from ._common import MinkowskiModuleBase, checked_dimension, old_spellings
 from ._enums import ConvolutionMode
 from ._key import CoordinateMapKey, fill
@@ -47,14 +47,14 @@ def _convolved(
 ) -> Any:
     """None if the residual does not fit the output row by row."""
     pointwise = weight.ndim == 2
-    if pointwise:
+    if pointwise and not isinstance(weight, WeightStandIn):
         weight = weight[None]
     if pointwise and sites is None and kernel.dimension == x.D:
         key = x._key
     else:
         key = x._manager._output(x._key, kernel, transposed, kernel.expand_coordinates, sites)
     if epilogue is not None and residual is not None:
-        if not (residual._key._set == key._set and residual._F.shape[1] == weight.shape[2]):
+        if not (residual._key._set == key._set and residual._F.shape[1] == weight.shape[-1]):
             return None
         epilogue = Epilogue(*epilogue[:2], residual._rows(), epilogue[3])
     offsets = offset_map(x._key, key, kernel, transposed)
@@ -146,6 +146,10 @@ class MinkowskiConvolutionBase(_Weighted):
         self.use_mm = kernel.kernel_volume == 1 and kernel.requires_strided_coordinates
         shape = kernel.kernel_volume, self.in_channels, self.out_channels
         self._make_parameters(shape[self.use_mm :], bias)
+
+    def _grouped_weight(self) -> torch.Tensor:
+        """[volume, in, 1, out]"""
+        return self.kernel.reshape(-1, self.kernel.shape[-2], 1, self.kernel.shape[-1])
 
     def forward(self, input: SparseTensor, coordinates: Any = None) -> SparseTensor:
         """`coordinates` (a tensor, a key or [rows, 1 + D]) fixes the output sites."""
@@ -294,6 +298,7 @@ class MinkowskiDepthwiseConvolution(MinkowskiChannelwiseConvolution):
         )
 
 
+QUANTIZABLE[MinkowskiConvolutionBase] = "kernel"
 fusing.CONVOLUTIONS.extend(
     [
         MinkowskiConvolution,

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from ... import nn
-from ..._compat_api import add_tensor_kind, checks, divided, same_points, sites_of
+from ..._compat_api import add_tensor_kind, checks, divided, float_weight, same_points, sites_of
 from ...field import TensorField as NativeField
 from ...kernel_shape import KernelShape
 from ...key import CoordinateKey
@@ -149,8 +149,8 @@ def native_weight(layer: torch.nn.Module) -> torch.Tensor:
     torch.Size([1, 4, 8])
     """
     source = _check_layer(layer)
-    volume = source.kernel_generator.kernel_volume
-    return source.kernel.reshape(volume, -1, source.out_channels)[_native_order(source).tolist()]
+    kernel, volume = float_weight(source.kernel), source.kernel_generator.kernel_volume
+    return kernel.reshape(volume, -1, source.out_channels)[_native_order(source).tolist()]
 
 
 def native_layer(layer: torch.nn.Module) -> torch.nn.Module:

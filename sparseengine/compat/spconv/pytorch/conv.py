@@ -8,7 +8,16 @@ from typing import Any
 import torch
 from torch import nn
 
-from ...._compat_api import Epilogue, checks, convolve, fusing, tracing
+from ...._compat_api import (
+    QUANTIZABLE,
+    Epilogue,
+    WeightStandIn,
+    checks,
+    convolve,
+    float_weight,
+    fusing,
+    tracing,
+)
 from .. import constants
 from .._sites import Grid
 from .._windows import IndiceData
@@ -23,6 +32,11 @@ __all__ = [
     "SparseInverseConv1d", "SparseInverseConv2d", "SparseInverseConv3d", "SparseInverseConv4d",
     "SubMConv1d", "SubMConv2d", "SubMConv3d", "SubMConv4d",
 ]  # fmt: skip
+
+
+def _centre(weight: torch.Tensor | WeightStandIn) -> torch.Tensor:
+    """[in, out]"""
+    return weight.centre() if isinstance(weight, WeightStandIn) else weight[len(weight) // 2, :, 0]
 
 
 class SparseConvolution(WindowLayer, _Convolution):
@@ -105,7 +119,7 @@ class SparseConvolution(WindowLayer, _Convolution):
 
     def _native_weight(self) -> torch.Tensor:
         """[volume, in, out]"""
-        weight = self.weight
+        weight = float_weight(self.weight)
         if self.conv1x1:
             return weight.reshape(1, weight.shape[-1], weight.shape[0])
         return weight.flatten(1, -2).permute(1, 2, 0)
@@ -130,9 +144,11 @@ class SparseConvolution(WindowLayer, _Convolution):
             else None
         )
 
-    def _grouped_weight(self) -> torch.Tensor:
+    def _grouped_weight(self) -> torch.Tensor | WeightStandIn:
         """[volume, in, 1, out]"""
         weight = self.weight
+        if isinstance(weight, WeightStandIn):
+            return weight
         if self.conv1x1 or torch.is_grad_enabled() or not weight.is_contiguous():
             return self._native_weight().unsqueeze(2)
         # One view in place of three, each of which costs as much as a small convolution.
@@ -153,7 +169,7 @@ class SparseConvolution(WindowLayer, _Convolution):
             else:  # A repeated index reads itself at the centre, and the first row elsewhere.
                 distinct = grid.merge(features, "first")
                 out = grid.spread(convolve(distinct, weight, bias, offsets, None))
-                out = out + (features - grid.spread(distinct)) @ weight[len(weight) // 2, :, 0]
+                out = out + (features - grid.spread(distinct)) @ _centre(weight)
             return x._with_features(out) if pointwise else self._output(x, out, joint)
         if self.inverse:
             joint = self._partner(x, grid)
@@ -334,4 +350,5 @@ class SparseInverseConv4d(_Inverse):
     _ndim = 4
 
 
+QUANTIZABLE[SparseConvolution] = "weight"
 fusing.CONVOLUTIONS.extend(globals()[name] for name in __all__)

@@ -1,0 +1,62 @@
+"""Chooses a layer's steps from the ranges of its inputs, and rounds its weight.
+
+The arithmetic is in float64 on the CPU, so that the same ranges give the same integers everywhere.
+"""
+
+from __future__ import annotations
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from .._primitives.quantized import MAX_PAIR
+from ..nn._int8 import Int8Weight
+from .layers import Candidate
+
+_LEAST_STEP = 1e-30  # Its inverse must fit float32.
+# Later inputs exceed the calibrated range, and clamping them costs more than coarser steps do.
+_HEADROOM = 1.5
+
+
+def _tightest_steps(extremes: Tensor) -> tuple[Tensor, int]:
+    """Each channel's least step that covers its range, and the zero point that suits them best."""
+    below, above = (-extremes[0]).clamp(min=0), extremes[1].clamp(min=0)
+    if not below.any():
+        return above / 255, 0
+    zero_points = torch.arange(1, 255, device="cpu")[:, None]
+    steps = torch.maximum(below / zero_points, above / (255 - zero_points))
+    best = int(steps.square().sum(1).argmin())
+    return steps[best], best + 1
+
+
+def _input_steps(extremes: Tensor) -> tuple[Tensor, int]:
+    """Halfway, on a log scale, between each channel's own step and the layer's widest.
+
+    Its own would clamp a channel that happened to be quiet in calibration, and one step for all
+    would waste the levels of a faint one. A channel that stayed zero may take any range later.
+    """
+    tightest, zero_point = _tightest_steps(extremes)
+    widest = tightest.max()
+    steps = (torch.where(tightest > 0, tightest, widest) * widest).sqrt() * _HEADROOM
+    return steps.clamp(min=_LEAST_STEP), zero_point
+
+
+def rounded(layer: Candidate, extremes: Tensor) -> Int8Weight:
+    """`extremes` [2, in] has the least and the greatest value of each input channel."""
+    steps, zero_point = _input_steps(extremes.cpu().double())
+    input_factor = (1 / steps).float()
+    _, depth, groups, _ = layer.grouped.shape
+    # With the steps in the weights, all terms of a sum have one unit.
+    weight = layer.grouped.cpu().double() / input_factor.view(groups, depth).T[:, :, None]
+    pairs = F.pad(weight.abs(), (0, 0, 0, 0, 0, depth % 2)).unflatten(1, (-1, 2)).sum(2)
+    scale = pairs.amax((0, 1)) / (MAX_PAIR - 1)  # Rounding may add one to a pair.
+    integers = (weight / torch.where(scale > 0, scale, 1)).round().to(torch.int8).contiguous()
+    return Int8Weight(layer.weight, integers, input_factor, zero_point, scale.flatten().float())
+
+
+def blank(layer: Candidate) -> Int8Weight:
+    """For a state dict to fill."""
+    shape = _, depth, groups, width = layer.grouped.shape
+    zeros = layer.grouped.new_zeros
+    input_factor, scale = (zeros(groups * n, dtype=torch.float32) for n in (depth, width))
+    return Int8Weight(layer.weight, zeros(shape, dtype=torch.int8), input_factor, 0, scale)
