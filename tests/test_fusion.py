@@ -151,6 +151,15 @@ def test_hooks_and_lambdas_act_on_the_copy():
     assert torch.equal(fused(x).features, want)
 
 
+def test_a_library_that_the_model_holds_is_shared_and_left_alone(monkeypatch):
+    model, x = trained(Net(lambda net, x: net.library.cat(net.conv(x), x)), "cpu"), scan("cpu")
+    model.library = se
+    monkeypatch.setattr(se, "original", lambda: model, raising=False)
+    fused = se.fuse(model)
+    assert fused.library is se and se.original() is model
+    assert torch.equal(fused(x).features, model.eval()(x).features)
+
+
 def test_layers_that_are_not_plain_run_as_they_are(device):
     class Squared(se.nn.Conv):
         def forward(self, x):

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import copy
 import functools
-from types import CellType, FunctionType, MethodType
+import sys
+from types import CellType, FunctionType, MethodType, ModuleType
 from typing import Any, TypeVar
 
 import torch
@@ -58,10 +59,12 @@ def _with_parts(value: Any, parts: list[Any]) -> Any:
 
 def whole_copy(model: _T) -> _T:
     """What functions captured is replaced by its copy, if it has one; globals stay as they are."""
-    memo: dict[int, Any] = {}
+    # A model may hold the library that it is written in, which `deepcopy` would refuse.
+    imported = {id(m): m for m in list(sys.modules.values()) if issubclass(type(m), ModuleType)}
+    memo: dict[int, Any] = dict(imported)
     with _CopyResults():
         result = copy.deepcopy(model, memo)
-    copies = [made for original, made in memo.items() if original != id(memo)]
+    copies = [made for key, made in memo.items() if key != id(memo) and key not in imported]
     holders = [made for made in copies if isinstance(made, dict | list)]
     holders += [vars(made) for made in copies if hasattr(made, "__dict__")]
     # By id, with the value itself so that its id stays taken. Holders are mended in place.
