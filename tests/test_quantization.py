@@ -318,6 +318,15 @@ def test_state_dicts_are_never_cast():
         small.load_state_dict({name: t.half() for name, t in small.state_dict().items()})
 
 
+@pytest.mark.parametrize("pair", [(65, -64), (-128, -128)])
+def test_stored_integers_that_a_kernel_could_not_sum_exactly_are_refused(pair):
+    layer = se.nn.Conv(16, 4)
+    state = se.quantize(layer, scan()).state_dict()
+    state["weight.integers"][3, 4:6, 0, 1] = torch.tensor(pair)
+    with pytest.raises(ValueError, match=r"weight.integers did not come from quantize"):
+        se.quantize(layer, state_dict=state)
+
+
 @every_backend
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 def test_conversions_leave_the_integers_and_scales_alone(device, dtype):

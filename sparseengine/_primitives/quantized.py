@@ -17,6 +17,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from .._arguments import check_features, check_like, check_tensor
@@ -28,6 +29,12 @@ from .gemm import GatherGemm, _check_input, _given_pairs
 
 MAX_PAIR = 128
 MAX_TERMS = 100_000  # In one sum, which int32 must hold.
+
+
+def largest_pairs(weight: Tensor) -> Tensor:
+    """[groups, out / groups]: for each output channel, the sum that `MAX_PAIR` limits."""
+    padded = F.pad(weight.abs(), (0, 0, 0, 0, 0, weight.shape[1] % 2))
+    return padded.unflatten(1, (-1, 2)).sum(2).amax((0, 1))
 
 
 def _check_vector(vector: Tensor, name: str, size: int, like: Tensor, dtype: torch.dtype) -> None:

@@ -6,10 +6,9 @@ The arithmetic is in float64 on the CPU, so that the same ranges give the same i
 from __future__ import annotations
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from .._primitives.quantized import MAX_PAIR
+from .._primitives.quantized import MAX_PAIR, largest_pairs
 from ..nn._int8 import Int8Weight
 from .layers import Candidate
 
@@ -48,8 +47,7 @@ def rounded(layer: Candidate, extremes: Tensor) -> Int8Weight:
     _, depth, groups, _ = layer.grouped.shape
     # With the steps in the weights, all terms of a sum have one unit.
     weight = layer.grouped.cpu().double() / input_factor.view(groups, depth).T[:, :, None]
-    pairs = F.pad(weight.abs(), (0, 0, 0, 0, 0, depth % 2)).unflatten(1, (-1, 2)).sum(2)
-    scale = pairs.amax((0, 1)) / (MAX_PAIR - 1)  # Rounding may add one to a pair.
+    scale = largest_pairs(weight) / (MAX_PAIR - 1)  # Rounding may add one to a pair.
     integers = (weight / torch.where(scale > 0, scale, 1)).round().to(torch.int8).contiguous()
     return Int8Weight(layer.weight, integers, input_factor, zero_point, scale.flatten().float())
 

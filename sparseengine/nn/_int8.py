@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from .._coords.offset_map import AnyOffsetMap
-from .._primitives.quantized import quantized_gemm
+from .._primitives.quantized import MAX_PAIR, largest_pairs, quantized_gemm
 from ..functional._gemm import WeightStandIn
 
 # The layers that take a `WeightStandIn`, with the name of their weight. Each has
@@ -81,7 +81,8 @@ class Int8Weight(nn.Module, WeightStandIn):
 
         return super()._apply(convert, recurse)
 
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
+    def _check_stored(self, state_dict: dict[str, Any], prefix: str) -> None:
+        """What torch would load without complaint."""
         for name, buffer in self.named_buffers():
             given = state_dict.get(prefix + name)
             if isinstance(given, Tensor) and given.dtype != buffer.dtype:
@@ -89,6 +90,17 @@ class Int8Weight(nn.Module, WeightStandIn):
                     f"{prefix}{name} must be {buffer.dtype}, got {given.dtype}; convert an int8 "
                     "model after loading it, not its state dict"
                 )
+        integers = state_dict.get(prefix + "integers")
+        if not isinstance(integers, Tensor) or integers.shape != self.integers.shape:
+            return
+        if not integers.is_meta and largest_pairs(integers.short()).max() > MAX_PAIR:
+            raise ValueError(
+                f"{prefix}integers did not come from quantize: the weights of two neighbouring "
+                f"input channels exceed {MAX_PAIR} in absolute sum, so sums could overflow"
+            )
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
+        self._check_stored(state_dict, prefix)
         # Back ends keep packed weights by their storage, so new values need a new one.
         with torch.inference_mode(False):
             self.integers = self.integers.clone()
