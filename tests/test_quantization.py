@@ -11,7 +11,7 @@ from torch import nn
 import oracle
 import sparseengine as se
 from fusing import trained
-from sparseengine._backends import dispatch
+from sparseengine._backends import dispatch, native
 from sparseengine._primitives.quantized import quantized_gemm
 from sparseengine.compat import minkowski as ME
 from sparseengine.compat.spconv import pytorch as spconv
@@ -90,6 +90,25 @@ def test_sums_are_those_of_integers(device, size, stride, depth, groups, zero_po
     features, weight, factor, scale = (t.to(device) for t in (features, weight, factor, scale))
     got = quantized_gemm(features, weight, offsets, factor, zero_point, scale, *NO_EPILOGUE)
     assert torch.equal(got.cpu(), want.to(dtype))
+
+
+@pytest.mark.parametrize("name", native.host.instruction_sets())
+@pytest.mark.parametrize(
+    ("depth", "width", "zero_point"), [(16, 5, 0), (35, 70, 255), (66, 32, 77)]
+)
+def test_each_instruction_set_sums_the_extremes_exactly(request, name, depth, width, zero_point):
+    before = native.host.instruction_set()
+    request.addfinalizer(lambda: native.host.use_instruction_set(before))
+    native.host.use_instruction_set(name)
+    offsets, pairs, rows = maps(scan(), 3, 1)
+    # The lowest and the highest level, and pairs of weights at their limit.
+    features = torch.randint(-1, 2, (rows, depth)) * 300.0
+    first = torch.randint(1, 128, (27, depth, 1, width))
+    signs = torch.randint(0, 2, first.shape) * 2 - 1
+    weight = (torch.stack([first, 128 - first], 2).flatten(1, 2)[:, :depth] * signs).char()
+    factor, scale = torch.ones(depth), torch.ones(width)
+    got = quantized_gemm(features, weight, offsets, factor, zero_point, scale, *NO_EPILOGUE)
+    assert torch.equal(got.long(), integer_sums(features, weight, factor, zero_point, pairs, rows))
 
 
 @every_backend
