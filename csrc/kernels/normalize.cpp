@@ -53,6 +53,18 @@ void copy_lines(Executor& ex, const Lines<A>& lines, const Tensor& means, const 
       SE_LAMBDA(int64_t at) { lines.set(at, mean[at], factor[at], shift[at], scale[at]); });
 }
 
+#ifndef __CUDACC__
+// The host's vector kernels take whole rows, several at a time.
+template <class Job>
+void run_on_rows(Executor& ex, int64_t rows, void (*kernel)(const Job&, int64_t, int64_t),
+                 const Job& job) {
+  const int64_t cost = job.lines.channels / 4 + 1, step = ceil_div(512, cost);
+  ex.for_each(
+      ceil_div(rows, step), [&](int64_t i) { kernel(job, i * step, lesser(rows, (i + 1) * step)); },
+      step * cost);
+}
+#endif
+
 template <class T, int Width>
 void write_rows(Executor& ex, const LaneGrid<Width>& grid, int64_t rows, const T* x,
                 const int32_t* items, const Lines<Accumulator<T>>& lines, const T* residual,
@@ -86,7 +98,13 @@ void normalize_rows(Executor& ex, const Tensor& features, const Tensor& row_item
   const T* residual = added.data_or_null<T>("residual", {rows, channels});
   const int32_t* items = row_items.data_or_null<int32_t>("items", {rows});
   T* out = output.data<T>("out", {rows, channels});
-  dispatch_lanes<T>(ex, channels, channels, {x, residual, out}, [&](auto grid) {
+#ifndef __CUDACC__
+  if (!ex.wide()) {
+    return run_on_rows(ex, rows, row_kernels<T>().normalize,
+                       {{lines.table, items, lines.count, channels}, x, residual, relu, out});
+  }
+#endif
+  dispatch_packs<T>(channels, channels, {x, residual, out}, [&](auto grid) {
     write_rows(ex, grid, rows, x, items, lines, residual, relu, out);
   });
 }
@@ -131,7 +149,13 @@ void backward_rows(Executor& ex, const Tensor& gradient, const Tensor& gating,
   const int32_t* items = row_items.data_or_null<int32_t>("items", {rows});
   T* out = output.data<T>("out", {rows, channels});
   T* gated = gated_output.data_or_null<T>("gated", {rows, channels});
-  dispatch_lanes<T>(ex, channels, channels, {x, grad, gate, out, gated}, [&](auto grid) {
+#ifndef __CUDACC__
+  if (!ex.wide()) {
+    return run_on_rows(ex, rows, row_kernels<T>().normalize_backward,
+                       {{lines.table, items, lines.count, channels}, grad, gate, x, out, gated});
+  }
+#endif
+  dispatch_packs<T>(channels, channels, {x, grad, gate, out, gated}, [&](auto grid) {
     write_gradients(ex, grid, rows, grad, gate, x, items, lines, out, gated);
   });
 }
@@ -146,19 +170,15 @@ class Reals {
 
   SE_HD double get(int64_t at, double absent) const {
     if (!data_) return absent;
-#ifdef __CUDACC__
-    if (dtype_ == DType::kFloat16) return float(as<__half>()[at]);
-    if (dtype_ == DType::kBFloat16) return float(as<__nv_bfloat16>()[at]);
-#endif
+    if (dtype_ == DType::kFloat16) return float(as<Float16>()[at]);
+    if (dtype_ == DType::kBFloat16) return float(as<BFloat16>()[at]);
     return dtype_ == DType::kFloat32 ? as<float>()[at] : as<double>()[at];
   }
 
   SE_HD void set(int64_t at, double value) const {
     if (!data_) return;
-#ifdef __CUDACC__
-    if (dtype_ == DType::kFloat16) as<__half>()[at] = __half(float(value));
-    if (dtype_ == DType::kBFloat16) as<__nv_bfloat16>()[at] = __nv_bfloat16(float(value));
-#endif
+    if (dtype_ == DType::kFloat16) as<Float16>()[at] = Float16(float(value));
+    if (dtype_ == DType::kBFloat16) as<BFloat16>()[at] = BFloat16(float(value));
     if (dtype_ == DType::kFloat32) as<float>()[at] = float(value);
     if (dtype_ == DType::kFloat64) as<double>()[at] = value;
   }

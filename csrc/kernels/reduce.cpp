@@ -80,11 +80,12 @@ struct Sum {
           if constexpr (Run<Width>::kPacked) {
             for (int c = 0; c < Width; ++c) sums[c] += term.weight * A(term.values[c]);
           } else {  // The host's runs can span several heads.
+            const auto values = run.widened(term.values);
             for (int64_t c = 0, head = first_head; c < run.width(); ++head) {
               const A weight = head == first_head ? term.weight : weights[pair * heads + head];
               const int64_t stop =
                   lesser<int64_t>(run.width(), (head + 1) * head_width - run.first);
-              for (; c < stop; ++c) sums[c] += weight * A(term.values[c]);
+              for (; c < stop; ++c) sums[c] += weight * values[c];
             }
           }
         });
@@ -116,13 +117,18 @@ struct SumOfWinners : Sum<T> {
       typename Run<Width>::template Values<int32_t> winners;
     };
     const GroupedPairs<T>& pairs = this->pairs;
-    for (int c = 0; c < run.width(); ++c) sums[c] = 0;
+    // Up to a multiple of 16, as the host's kernel adds whole vectors.
+    for (int c = 0; c < lesser(Width, (run.width() + 15) & -16); ++c) sums[c] = 0;
     pairs.template visit<Width>(
         part,
         [&](int64_t, int64_t row) {
           return Term{run.load(pairs.features, row), run.load(winners, row)};
         },
         [&](int64_t pair, const Term& term) {
+          if constexpr (Run<Width>::template kHostHalves<T>) {
+            return half_kernels<T>().add_winners(term.values, term.winners, run.width(), pair,
+                                                 sums.values);
+          }
           for (int c = 0, width = run.width(); c < width; ++c) {
             const A value = A(term.values[c]);
             sums[c] += term.winners[c] == int32_t(pair) ? value : A(0);
@@ -137,7 +143,7 @@ void sum_rows(Executor& ex, const LaneGrid<Width>& grid, const Sum<T>& sum,
   if (winners) return reduce_segments(ex, sum.pairs.segments, grid, SumOfWinners<T>{sum, winners});
 #ifndef __CUDACC__
   if constexpr (Width == kHostRun) {
-    if (sum.heads == 1) return sum_on_host(ex, grid, sum);
+    if (sum.heads == 1) return sum_on_host<T>(ex, grid, sum);
   }
 #endif
   reduce_segments(ex, sum.pairs.segments, grid, sum);
@@ -181,6 +187,11 @@ struct Maximum {
     pairs.template visit<Width>(
         part, [&](int64_t, int64_t row) { return run.load(pairs.features, row); },
         [&](int64_t pair, const auto& values) {
+          if constexpr (Run<Width>::template kHostHalves<T>) {
+            half_kernels<T>().keep_maxima(values, width, pair, !seen, leaf.best, leaf.winner);
+            seen = true;
+            return;
+          }
           if (!seen) {
             for (int c = 0; c < width; ++c) {
               leaf.best[c] = A(values[c]);
@@ -214,6 +225,24 @@ int64_t head_width(int64_t channels, int64_t heads) {
   return channels / heads;
 }
 
+// Of two rows in tables [rows, channels].
+template <int Width, class T>
+SE_HD Accumulator<T> dot(const T* left, int64_t a, const T* right, int64_t b, int64_t channels) {
+  using A = Accumulator<T>;
+  if constexpr (Run<Width>::template kHostHalves<T>) {
+    return half_kernels<T>().dot(left + a * channels, right + b * channels, channels);
+  } else {
+    // One sum is formed in order, so long runs would gain nothing.
+    using Step = Run<Run<Width>::kPacked ? Width : 1>;
+    A sum = 0;
+    for (Step run{0, 0, channels}; run.first < channels; run.first += run.width()) {
+      const auto u = run.load(left, a), v = run.load(right, b);
+      for (int c = 0; c < run.width(); ++c) sum += A(u[c]) * A(v[c]);
+    }
+    return sum;
+  }
+}
+
 // `grid` covers the channels of one head.
 template <class T, int Width>
 void dot_rows(Executor& ex, const LaneGrid<Width>& grid, const Tensor& left_features,
@@ -233,16 +262,10 @@ void dot_rows(Executor& ex, const LaneGrid<Width>& grid, const Tensor& left_feat
         const int64_t pair = item / heads, head = item % heads;
         const int64_t a = left_rows ? left_rows[pair] : pair,
                       b = right_rows ? right_rows[pair] : pair;
-        A sum = 0;
-        if (in_range(a, left_count) && in_range(b, right_count)) {
-          // One sum is formed in order, so long runs would gain nothing.
-          using Step = Run<Run<Width>::kPacked ? Width : 1>;
-          for (Step run{0, 0, grid.channels}; run.first < run.channels; run.first += run.width()) {
-            const auto u = run.load(left, a * heads + head), v = run.load(right, b * heads + head);
-            for (int c = 0; c < run.width(); ++c) sum += A(u[c]) * A(v[c]);
-          }
-        }
-        out[item] = sum;
+        const bool is_pair = in_range(a, left_count) && in_range(b, right_count);
+        out[item] = is_pair
+                        ? dot<Width>(left, a * heads + head, right, b * heads + head, grid.channels)
+                        : 0;
       },
       grid.channels + 1);
 }

@@ -25,13 +25,12 @@ struct TwoSums {
     return in_range(row, segments.entries) ? row : 0;
   }
 
-  // Adds terms(load(row), c) for Rows rows. A GPU has all their loads under way at once, and the
-  // host passes over its sums once.
+  // Adds terms(load(row), c) for Rows rows. A GPU has all their loads under way at once.
   template <int Rows, class Lanes, class A, class Load, class Terms>
-  SE_HD void add_rows(const Lanes& run, int64_t place, int64_t step, const Load& load,
-                      const Terms& terms, A* first, A* second) const {
+  SE_HD void add_rows(const Lanes& run, int64_t place, const Load& load, const Terms& terms,
+                      A* first, A* second) const {
     int64_t rows[Rows];
-    for (int i = 0; i < Rows; ++i) rows[i] = row_at(place + i * step);
+    for (int i = 0; i < Rows; ++i) rows[i] = row_at(place + i);
     decltype(load(0)) loaded[Rows];
     for (int i = 0; i < Rows; ++i) loaded[i] = load(rows[i]);
     for (int c = 0, width = run.width(); c < width; ++c) {
@@ -47,17 +46,26 @@ struct TwoSums {
   template <int Rows, class Lanes, class A, class Load, class Terms>
   SE_HD void sum_part(const Lanes& run, const Part& part, const Load& load, const Terms& terms,
                       A* first, A* second) const {
-    for (int c = 0; c < run.width(); ++c) first[c] = second[c] = 0;
-    // The host's prefetcher loses track of wide rows that are read side by side, so each of those
-    // comes from its own stretch of the part.
-    const int64_t batches = (part.end - part.begin) / Rows;
-    const bool apart = run.width() > 32;
-    for (int64_t batch = 0; batch < batches; ++batch) {
-      add_rows<Rows>(run, part.begin + (apart ? batch : batch * Rows), apart ? batches : 1, load,
-                     terms, first, second);
-    }
-    for (int64_t place = part.begin + Rows * batches; place < part.end; ++place)
-      add_rows<1>(run, place, 0, load, terms, first, second);
+    int64_t place = part.begin;
+    for (; place + Rows <= part.end; place += Rows)
+      add_rows<Rows>(run, place, load, terms, first, second);
+    for (; place < part.end; ++place) add_rows<1>(run, place, load, terms, first, second);
+  }
+
+  // The same part, for the host's vector kernels.
+  template <class T, class A>
+  simd::ColumnSums<T> host_part(const Run<kHostRun>& run, const Part& part, const T* x,
+                                const A* centre, A* first, A* second) const {
+    return {segments.members,
+            part.begin,
+            part.end,
+            segments.entries,
+            run.channels,
+            run.width(),
+            x + run.first,
+            centre,
+            first,
+            second};
   }
 };
 
@@ -77,19 +85,24 @@ struct Moments : TwoSums {
       return;
     }
     // The part's own first row serves in the working precision: the segment's may be an outlier.
-    const auto pivot = run.load(x, row_at(part.begin));
-    const auto origin = run.load(x, row_at(segments.start(part.segment)));
-    A sum[Width], squares[Width];
-    sum_part<Run<Width>::kPacked ? 8 : 4>(
-        run, part, [&](int64_t row) { return run.load(x, row); },
-        [&](const auto& values, int c) {
-          const A distance = A(values[c]) - A(pivot[c]);
-          return Pack<A, 2>{{distance, distance * distance}};
-        },
-        sum, squares);
+    const auto first_row = run.widened(run.load(x, row_at(part.begin)));
+    const auto origin = run.widened(run.load(x, row_at(segments.start(part.segment))));
+    A pivot[Width] = {}, sum[Width] = {}, squares[Width] = {};
+    for (int c = 0; c < run.width(); ++c) pivot[c] = A(first_row[c]);
+    if constexpr (Run<Width>::kPacked) {
+      sum_part<8>(
+          run, part, [&](int64_t row) { return run.load(x, row); },
+          [&](const auto& values, int c) {
+            const A distance = A(values[c]) - pivot[c];
+            return Pack<A, 2>{{distance, distance * distance}};
+          },
+          sum, squares);
+    } else {
+      row_kernels<T>().sum_distances(host_part(run, part, x, pivot, sum, squares));
+    }
     const double size = part.end - part.begin;
     for (int c = 0; c < run.width(); ++c) {
-      const double gap = double(A(pivot[c])) - A(origin[c]);
+      const double gap = double(pivot[c]) - A(origin[c]);
       leaf[c] = {sum[c] + size * gap, squares[c] + gap * (2.0 * sum[c] + size * gap)};
     }
   }
@@ -139,11 +152,16 @@ struct GradientSums : TwoSums {
 
   template <int Width>
   SE_HD void gather(const Run<Width>& run, const Part& part, Leaf<Width>& leaf) const {
-    A centre[Width], sum[Width], product[Width];
+    A centre[Width] = {}, sum[Width] = {}, product[Width] = {};
     for (int c = 0; c < run.width(); ++c)
       centre[c] = A(mean[part.segment * run.channels + run.first + c]);
-    gate ? sum_terms<true>(run, part, centre, sum, product)
-         : sum_terms<false>(run, part, centre, sum, product);
+    if constexpr (Run<Width>::kPacked) {
+      gate ? sum_terms<true>(run, part, centre, sum, product)
+           : sum_terms<false>(run, part, centre, sum, product);
+    } else {
+      row_kernels<T>().sum_gradients(host_part(run, part, x, centre, sum, product),
+                                     grad + run.first, gate ? gate + run.first : nullptr);
+    }
     for (int c = 0; c < run.width(); ++c) leaf[c] = {sum[c], product[c]};
   }
 

@@ -6,11 +6,7 @@
 #include <type_traits>
 
 #include "runtime/common.h"
-
-#ifdef __CUDACC__
-#include <cuda_bf16.h>
-#include <cuda_fp16.h>
-#endif
+#include "runtime/halves.h"
 
 namespace se {
 
@@ -29,12 +25,10 @@ constexpr DType dtype_of() {
     return DType::kInt32;
   else if constexpr (std::is_same_v<T, int64_t>)
     return DType::kInt64;
-#ifdef __CUDACC__
-  else if constexpr (std::is_same_v<T, __half>)
+  else if constexpr (std::is_same_v<T, Float16>)
     return DType::kFloat16;
-  else if constexpr (std::is_same_v<T, __nv_bfloat16>)
+  else if constexpr (std::is_same_v<T, BFloat16>)
     return DType::kBFloat16;
-#endif
   else if constexpr (std::is_same_v<T, float>)
     return DType::kFloat32;
   else {
@@ -117,13 +111,11 @@ void dispatch_real(DType dtype, const Body& body) {
   fail("expected float32 or float64, got ", kDTypeNames[int(dtype)]);
 }
 
-// As dispatch_real, and on a GPU also the half types, which the CPU back end widens beforehand.
+// As dispatch_real, and for the half types too.
 template <class Body>
 void dispatch_features(DType dtype, const Body& body) {
-#ifdef __CUDACC__
-  if (dtype == DType::kFloat16) return body(__half{});
-  if (dtype == DType::kBFloat16) return body(__nv_bfloat16{});
-#endif
+  if (dtype == DType::kFloat16) return body(Float16{});
+  if (dtype == DType::kBFloat16) return body(BFloat16{});
   dispatch_real(dtype, body);
 }
 

@@ -36,7 +36,7 @@ def gather_sum(
     values = prepared(features)
     out = _rows_like(values, rows.target_rows)
     _module(values).gather_sum(values, *_grouped(rows), prepared(weights), winners, mean, out)
-    return out.to(features.dtype)
+    return out
 
 
 def gather_max(features: torch.Tensor, rows: RowMap) -> tuple[torch.Tensor, torch.Tensor]:
@@ -44,7 +44,7 @@ def gather_max(features: torch.Tensor, rows: RowMap) -> tuple[torch.Tensor, torc
     out = _rows_like(values, rows.target_rows)
     winners = _rows_like(values, rows.target_rows, torch.int32)
     _module(values).gather_max(values, *_grouped(rows), out, winners)
-    return out.to(features.dtype), winners
+    return out, winners
 
 
 def column_sums(values: torch.Tensor) -> torch.Tensor:
@@ -104,7 +104,7 @@ def normalize(
         relu,
         out,
     )
-    return out.to(x.dtype)
+    return out
 
 
 def gradient_sums(
@@ -145,7 +145,7 @@ def normalize_backward(
         out,
         gated,
     )
-    return out.to(x.dtype), None if gated is None else gated.to(x.dtype)
+    return out, gated
 
 
 def standardize(
@@ -183,7 +183,7 @@ def standardize(
     for given, copy in zip((mean, variance), updated, strict=True):
         if given is not None and copy is not None and copy is not given:
             given.data.copy_(copy)  # As in torch, the update does not count as a new version.
-    return out.to(x.dtype), statistics
+    return out, statistics
 
 
 def standardize_backward(

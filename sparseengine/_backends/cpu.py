@@ -7,13 +7,19 @@ from typing import TYPE_CHECKING
 import torch
 
 from . import native
-from .layout import prepared
+from .layout import accumulator
+from .layout import prepared as contiguous
 
 if TYPE_CHECKING:
     from .._coords.offset_map import OffsetMap
     from .protocol import Norm
 
 _FEW_ELEMENTS = 1 << 16  # Too few for the output cache, so the quickest allocation will do.
+
+
+def prepared(tensor: torch.Tensor) -> torch.Tensor:
+    """Contiguous, and widened, since these kernels have no half types."""
+    return contiguous(tensor.to(accumulator(tensor.dtype)))
 
 
 def gather_gemm(

@@ -19,11 +19,7 @@ def prepared(tensor: torch.Tensor) -> torch.Tensor: ...
 @overload
 def prepared(tensor: None) -> None: ...
 def prepared(tensor: torch.Tensor | None) -> torch.Tensor | None:
-    """Contiguous; on the host, whose kernels have no half types, also widened to float32."""
-    if tensor is None:
-        return None
-    widen = tensor.itemsize == 2 and tensor.is_cpu
-    if tensor.is_contiguous() and not widen and not tensor.is_neg():
+    """Contiguous, and holding its values as they read."""
+    if tensor is None or (tensor.is_contiguous() and not tensor.is_neg()):
         return tensor
-    dtype = torch.float32 if widen else tensor.dtype
-    return native.empty(tensor.shape, dtype, tensor.device).copy_(tensor.detach())
+    return native.empty(tensor.shape, tensor.dtype, tensor.device).copy_(tensor.detach())

@@ -197,7 +197,7 @@ class Normalize(Primitive):
         keep_gated: bool,
     ) -> Gradients:
         if not (is_traced(grad) or grad.is_contiguous() or grad.requires_grad):
-            grad = prepared(grad).to(grad.dtype)  # Once for both passes, in reused memory.
+            grad = prepared(grad)  # Once for both passes, in reused memory.
         sums = gradient_sums(grad, gate, x, mean, items)
         if measured is None:
             shift = slope = torch.zeros_like(mean)

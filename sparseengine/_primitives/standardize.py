@@ -79,7 +79,7 @@ def _gradients(
     ctx: Any, grad: Tensor, x: Tensor, gate: Tensor | None, statistics: Tensor
 ) -> tuple[Tensor | None, ...]:
     of_x, of_weight, of_bias, of_residual, _ = ctx.needs_input_grad
-    items, sharing, dtype = ctx.items, ctx.sharing, x.dtype
+    items, sharing = ctx.items, ctx.sharing
     rows = prepared(grad), prepared(gate), prepared(x)  # Once for both passes.
     sums = sharing.of_all_ranks(compiled.gradient_sums(*rows, items, statistics[0]))
     keep_gated = of_residual and gate is not None
@@ -95,10 +95,10 @@ def _gradients(
         keep_gated,
     )
     return (
-        x_grad.to(dtype) if x_grad is not None and of_x else None,
+        x_grad if of_x else None,
         compiled.column_sums(weight_grad) if of_weight else None,
         compiled.column_sums(bias_grad) if of_bias else None,
-        None if gated is None else gated.to(dtype),
+        gated,
     )
 
 

@@ -1,7 +1,7 @@
 // The host's vector path for gather_sum, where all channels share a weight.
 #pragma once
 
-#include "kernels/cpu/instruction_set.h"
+#include "kernels/cpu/row_kernels.h"
 #include "kernels/segments.h"
 
 namespace se {
@@ -14,35 +14,26 @@ struct VectorSum : Sum {
   simd::RowSums<T> job;
   void (*sum_rows)(const simd::RowSums<T>&, int64_t, int64_t);
 
-  void gather(const Run<kHostRun>& run, const Part& part, Pack<T, kHostRun>& leaf) const {
+  void gather(const Run<kHostRun>& run, const Part& part,
+              Pack<Accumulator<T>, kHostRun>& leaf) const {
     const int64_t starts[] = {part.begin, part.end};
     simd::RowSums<T> one = job;
     one.features += run.first, one.width = run.width();
     one.starts = starts, one.long_size = INT64_MAX;
-    one.mean = false, one.out = leaf.values;
+    one.mean = false, one.unrounded = leaf.values;
     sum_rows(one, 0, 1);
   }
 };
 
-template <class Sum>
+template <class T, class Sum>
 void sum_on_host(Executor& ex, const LaneGrid<kHostRun>& grid, const Sum& sum) {
-  using T = typename Sum::A;
   const Segments& segments = sum.pairs.segments;
   const SegmentTree tree(ex, segments, VectorSum<Sum, T>::kHostLeafBits);
-  const simd::RowSums<T> job{sum.pairs.features,
-                             sum.weights,
-                             sum.pairs.sources,
-                             segments.members,
-                             segments.starts,
-                             sum.pairs.rows,
-                             grid.channels,
-                             grid.channels,
-                             segments.entries,
-                             segments.length,
-                             tree.long_size(),
-                             sum.mean,
-                             sum.out};
-  const auto sum_rows = simd_kernels<T>().sum_rows;
+  const simd::RowSums<T> job{
+      sum.pairs.features, sum.weights,   sum.pairs.sources, segments.members, segments.starts,
+      sum.pairs.rows,     grid.channels, grid.channels,     segments.entries, segments.length,
+      tree.long_size(),   sum.mean,      sum.out,           nullptr};
+  const auto sum_rows = row_kernels<T>().sum_rows;
   const int64_t usual_size = lesser(segments.length, tree.long_size()) + 1;
   const int64_t outputs = ceil_div(128, usual_size);
   ex.for_each(

@@ -13,7 +13,7 @@ constexpr int kRegisters = 16;
 
 }  // namespace
 
-const InstructionSet kAvx2 = {"avx2", kKernels<float>, kKernels<double>};
+const InstructionSet kAvx2 = {"avx2", kKernels<float>, kKernels<double>, kAllRowKernels};
 
 }  // namespace se::simd
 #endif

@@ -15,7 +15,7 @@ constexpr int kRegisters = 32;
 
 }  // namespace
 
-const InstructionSet kAvx512 = {"avx512", kKernels<float>, kKernels<double>};
+const InstructionSet kAvx512 = {"avx512", kKernels<float>, kKernels<double>, kAllRowKernels};
 
 }  // namespace se::simd
 #endif

@@ -6,9 +6,8 @@
 #include "kernels/cpu/simd/tile.h"
 
 #include "kernels/cpu/simd/convolve.h"
-#include "kernels/cpu/simd/sum.h"
+#include "kernels/cpu/simd/rows.h"
 #include "kernels/cpu/simd/weight_gradient.h"
 
 template <class T>
-constexpr Kernels<T> kKernels = {kLanes<T>, kMaxVectors, convolve<T>, add_weight_gradient<T>,
-                                 sum_rows<T>};
+constexpr Kernels<T> kKernels = {kLanes<T>, kMaxVectors, convolve<T>, add_weight_gradient<T>};

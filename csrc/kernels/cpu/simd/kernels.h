@@ -5,6 +5,8 @@
 
 #include <cstdint>
 
+#include "kernels/cpu/simd/row_kernels.h"
+
 namespace se::simd {
 
 using std::int32_t;
@@ -12,14 +14,6 @@ using std::int64_t;
 using std::uint16_t;
 using std::uint32_t;
 using std::uint64_t;
-
-// The half types as they are stored. halves.h reads them into vectors of float.
-struct Float16 {
-  uint16_t bits;
-};
-struct BFloat16 {
-  uint16_t bits;
-};
 
 // coords/neighbours.h describes the pairs. An order maps ranks to rows, and may be null.
 struct PairLists {
@@ -79,34 +73,22 @@ struct GradientBlock {
   int64_t input_stride;
 };
 
-// As gather_sum in kernels/reduce.h, with one weight per pair. Any of the lists may be null.
-template <class T>
-struct RowSums {
-  const T *features, *weights;
-  const int32_t *sources, *members;
-  const int64_t* starts;
-  int64_t rows, channels, width;     // The first `width` channels are summed.
-  int64_t pairs, length, long_size;  // Outputs with `long_size` pairs or more are left out.
-  bool mean;
-  T* out;
-};
-
 constexpr int kMaxTileRows = 8;
 constexpr int kChunkPairs = 96;
 
-// The first two functions return false if a pair or an order points outside the tensors.
+// The functions return false if a pair or an order points outside the tensors.
 template <class T>
 struct Kernels {
   int lanes, max_vectors;
   bool (*convolve)(const Convolution<T>&, const ConvolutionBlock<T>&);
   bool (*add_weight_gradient)(const WeightGradient<T>&, const GradientBlock<T>&);
-  void (*sum_rows)(const RowSums<T>&, int64_t first_output, int64_t end_output);
 };
 
 struct InstructionSet {
   const char* name;
   Kernels<float> f32;
   Kernels<double> f64;
+  AllRowKernels rows;
 };
 
 extern const InstructionSet kPortable;

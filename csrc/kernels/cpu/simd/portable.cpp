@@ -15,6 +15,6 @@ constexpr int kRegisters = 16;
 
 }  // namespace
 
-const InstructionSet kPortable = {"portable", kKernels<float>, kKernels<double>};
+const InstructionSet kPortable = {"portable", kKernels<float>, kKernels<double>, kAllRowKernels};
 
 }  // namespace se::simd

@@ -37,7 +37,7 @@ SE_INLINE Vector<T> load_some(const T* from, int64_t count) {
   if (__builtin_expect(count >= kLanes<T>, 1)) return load(from);
 #ifdef SE_MASKED_LOADS
   if constexpr (sizeof(T) == 4)
-    return _mm512_maskz_loadu_ps((1u << count) - 1, from);
+    return Vector<T>(_mm512_maskz_loadu_ps((1u << count) - 1, from));
   else
     return _mm512_maskz_loadu_pd((1u << count) - 1, from);
 #else
@@ -64,6 +64,14 @@ SE_INLINE void store_some(T* to, Vector<T> value, int64_t count) {
     if (lane < count) to[lane] = value[lane];
   }
 #endif
+}
+
+// Calls body(c, lanes) for each vector of a row. For the whole ones, `lanes` is a constant.
+template <class A, class Body>
+SE_INLINE void each_vector(int64_t width, const Body& body) {
+  int64_t c = 0;
+  for (; c + kLanes<A> <= width; c += kLanes<A>) body(c, kLanes<A>);
+  if (c < width) body(c, width % kLanes<A>);
 }
 
 constexpr int kLineBytes = 64;
