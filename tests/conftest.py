@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from gpu.foreign import foreign_device
-from sparseengine._backends import dispatch
+from sparseengine._backends import dispatch, native
 
 DEVICES = {
     "cpu": "the tuned host kernels",
@@ -98,6 +98,15 @@ def device(request):
         pytest.importorskip("triton", minversion="3.7")  # Older interpreters fail with numpy 2.4.
     with contextlib.nullcontext() if name == "cpu" else dispatch.simulated(name):
         yield torch.device("cpu")
+
+
+@pytest.fixture(params=native.host.instruction_sets())
+def instruction_set(request):
+    before = native.host.instruction_set()
+    native.host.use_instruction_set(request.param)
+    assert native.host.instruction_set() == request.param
+    yield
+    native.host.use_instruction_set(before)
 
 
 @pytest.fixture(autouse=True)

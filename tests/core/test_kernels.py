@@ -13,22 +13,12 @@ import oracle
 import sparseengine as se
 from core.cases import assert_agrees, gradients, key_of, random_sites, random_tensor, threads
 from sparseengine import functional as F
-from sparseengine._backends import native
 
 # Groups, then the input and output channels of each.
 CHANNELS = [
     *((1, a, b) for a, b in [(1, 1), (3, 16), (4, 7), (17, 33), (32, 32), (48, 96), (65, 130)]),
     *[(2, 16, 16), (3, 5, 19), (4, 1, 3), (7, 1, 1), (64, 1, 1), (131, 1, 1)],
 ]
-
-
-@pytest.fixture(params=native.host.instruction_sets())
-def instruction_set(request):
-    before = native.host.instruction_set()
-    native.host.use_instruction_set(request.param)
-    assert native.host.instruction_set() == request.param
-    yield
-    native.host.use_instruction_set(before)
 
 
 def whole_numbers(*shape):
