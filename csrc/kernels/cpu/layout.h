@@ -55,7 +55,7 @@ inline bool is_depthwise(int64_t groups, int64_t depth, int64_t width) {
 inline const simd::Gemm& gemm_for(DType dtype, int64_t depth) {
   const simd::InstructionSet& set = instruction_set();
   if (dtype == DType::kBFloat16 && set.bfloat16 && depth % 2 == 0) return *set.bfloat16;
-  return dtype == DType::kFloat64 ? *set.f64.gemm : *set.f32.gemm;
+  return dtype == DType::kFloat64 ? *set.f64 : *set.f32;
 }
 
 inline simd::Channels channel_layout(const simd::Gemm& gemm, int64_t groups, int64_t depth,

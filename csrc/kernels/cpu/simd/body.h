@@ -10,7 +10,7 @@
 #include "kernels/cpu/simd/operands.h"
 
 #include "kernels/cpu/simd/convolve.h"
-#include "kernels/cpu/simd/sum.h"
+#include "kernels/cpu/simd/rows.h"
 #include "kernels/cpu/simd/weight_gradient.h"
 
 template <class P>
@@ -24,10 +24,7 @@ constexpr Gemm gemm_of() {
 template <class P>
 constexpr Gemm kGemm = gemm_of<P>();
 
-template <class T>
-constexpr Kernels<T> kKernels = {kLanes<T>, &kGemm<RealProducts<T>>, sum_rows<T>};
-
 constexpr InstructionSet named(const char* name) {
-  return {name, kKernels<float>, kKernels<double>, &kGemm<Int8Products>, nullptr, quantize_rows,
+  return {name, &kGemm<RealProducts<float>>, &kGemm<RealProducts<double>>, &kGemm<Int8Products>, nullptr, kAllRowKernels, quantize_rows,
           multiply_add};
 }

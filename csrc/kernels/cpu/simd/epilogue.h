@@ -17,15 +17,7 @@ SE_INLINE int64_t sum_column(const Channels& channels, int64_t index) {
          kLanes<T>;
 }
 
-// Keeps a product from being joined with the next sum, so that it rounds as in the norm's own
-// kernel, and alike on every instruction set.
-template <class T>
-SE_INLINE Vector<T> unfused(Vector<T> product) {
-  const volatile Vector<T> rounded = product;
-  return rounded;
-}
-
-// Leaves the sums at zero for the next block.
+// Leaves the sums at zero for the next block. It rounds as the norm's own kernel does.
 template <class Sum, class Stored>
 bool finish_rows(const Convolution& job, const ConvolutionBlock& block) {
   using T = typename RealOf<Sum>::Type;
@@ -60,12 +52,12 @@ bool finish_rows(const Convolution& job, const ConvolutionBlock& block) {
         Vector<T> value = __builtin_convertvector(load(sums + c), Vector<T>);
         store(sums + c, Vector<Sum>{});
         if constexpr (Sum(0.5) == 0) {
-          value = unfused<T>(value * load_some(epilogue.scale + channel + c, stop - c));
+          value = rounded_product(value, load_some(epilogue.scale + channel + c, stop - c));
         }
         if (bias) value += load_some(bias + channel + c, stop - c);
         if (norm) {
           const T* centres = norm + channel + c;
-          value = unfused<T>((value - load_some(centres, stop - c)) *
+          value = rounded_product(value - load_some(centres, stop - c),
                              load_some(centres + stride, stop - c));
           value += load_some(centres + 2 * stride, stop - c);
         }

@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include "kernels/cpu/simd/gemm_jobs.h"
+#include "kernels/cpu/simd/row_kernels.h"
 
 namespace se::simd {
 
@@ -13,38 +14,11 @@ using std::uint16_t;
 using std::uint32_t;
 using std::uint64_t;
 
-// The half types as they are stored. halves.h reads them into vectors of float.
-struct Float16 {
-  uint16_t bits;
-};
-struct BFloat16 {
-  uint16_t bits;
-};
-
-// As gather_sum in kernels/reduce.h, with one weight per pair. Any of the lists may be null.
-template <class T>
-struct RowSums {
-  const T *features, *weights;
-  const int32_t *sources, *members;
-  const int64_t* starts;
-  int64_t rows, channels, width;     // The first `width` channels are summed.
-  int64_t pairs, length, long_size;  // Outputs with `long_size` pairs or more are left out.
-  bool mean;
-  T* out;
-};
-
-template <class T>
-struct Kernels {
-  int lanes;
-  const Gemm* gemm;
-  void (*sum_rows)(const RowSums<T>&, int64_t first_output, int64_t end_output);
-};
-
 struct InstructionSet {
   const char* name;
-  Kernels<float> f32;
-  Kernels<double> f64;
-  const Gemm *int8, *bfloat16;  // The second is null where widening to float is as fast.
+  const Gemm *f32, *f64, *int8;
+  const Gemm* bfloat16;  // Null where widening to float is as fast.
+  AllRowKernels rows;
   bool (*quantize_rows)(const Quantization&, int64_t first_row, int64_t end_row);
   double (*multiply_add)(int64_t steps);  // In registers alone. Returns the operations done.
 };
