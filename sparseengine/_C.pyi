@@ -76,6 +76,10 @@ def list_strips(
 def instruction_sets() -> list[str]: ...
 def instruction_set() -> str: ...
 def use_instruction_set(name: str, /) -> None: ...
+def multiply_add(steps: int, /) -> float: ...
+
+class KeptWeights: ...
+
 def gather_gemm(
     features: Tensor,
     weight: Tensor,
@@ -89,9 +93,31 @@ def gather_gemm(
     eps: float,
     residual: Tensor | None,
     negative_slope: float | None,
+    kept: KeptWeights | None,
     out: Tensor,
     /,
 ) -> None: ...
+def quantized_gemm(
+    features: Tensor,
+    weight: Tensor,
+    inputs: Tensor,
+    outputs: Tensor,
+    starts: Tensor,
+    input_order: Tensor | None,
+    output_order: Tensor | None,
+    input_factor: Tensor,
+    zero_point: int,
+    scale: Tensor,
+    bias: Tensor | None,
+    norm: Tensor | None,
+    eps: float,
+    residual: Tensor | None,
+    negative_slope: float | None,
+    kept: KeptWeights | None,
+    levels: Tensor,
+    out: Tensor,
+    /,
+) -> bool: ...
 def weight_gradient(
     features: Tensor,
     grad: Tensor,

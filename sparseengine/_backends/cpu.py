@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 import torch
 
-from . import native
-from .layout import accumulator
+from . import native, portable
+from .layout import accumulator, prepared
 
 if TYPE_CHECKING:
     from .._coords.offset_map import OffsetMap
@@ -16,8 +16,22 @@ if TYPE_CHECKING:
 _FEW_ELEMENTS = 1 << 16  # Too few for the output cache, so the quickest allocation will do.
 
 
-def prepared(tensor):
-    return tensor.resolve_neg().contiguous()
+def _output(features: torch.Tensor, weight: torch.Tensor, offsets: OffsetMap) -> torch.Tensor:
+    _, _, groups, width = weight.shape
+    rows, channels = offsets.output_rows, groups * width
+    if rows * channels < _FEW_ELEMENTS:
+        return features.new_empty(rows, channels)
+    return native.empty((rows, channels), features.dtype, features.device)
+
+
+def _bias(bias: torch.Tensor | None) -> torch.Tensor | None:
+    return None if bias is None else prepared(bias.to(accumulator(bias.dtype)))
+
+
+def _norm(norm: Norm | None) -> torch.Tensor | None:
+    if norm is None:
+        return None
+    return prepared((torch.stack(norm) if isinstance(norm, tuple) else norm).double())
 
 
 def gather_gemm(
@@ -30,36 +44,69 @@ def gather_gemm(
     residual: torch.Tensor | None,
     negative_slope: float | None,
 ) -> torch.Tensor:
-    values, (_, _, groups, width) = prepared(features), weight.shape
-    dtype = values.dtype
-    rows, channels = offsets.output_rows, groups * width
-    if rows * channels < _FEW_ELEMENTS:
-        out = values.new_empty(rows, channels)
-    else:
-        out = native.empty((rows, channels), dtype, values.device)
-    if isinstance(norm, tuple):
-        norm = torch.stack(norm)
+    out = _output(features, weight, offsets)
     native.host.gather_gemm(
-        values,
-        # Any strides will do, since the weights are packed anyway.
-        prepared(weight) if weight.is_neg() else weight,
+        prepared(features),
+        prepared(weight) if weight.is_neg() else weight,  # Packing takes any strides.
         *offsets.lists(),
-        None if bias is None else prepared(bias.to(accumulator(dtype))),
-        None if norm is None else prepared(norm.double()),
+        _bias(bias),
+        _norm(norm),
         eps,
-        None if residual is None else prepared(residual),
+        prepared(residual),
         negative_slope,
-        None,
+        kept_for(weight),
         out,
     )
     return out
 
 
+def kept_for(weight):
+    return None
+
+
+def quantized_gemm(
+    features: torch.Tensor,
+    weight: torch.Tensor,
+    offsets: OffsetMap,
+    input_factor: torch.Tensor,
+    zero_point: int,
+    scale: torch.Tensor,
+    bias: torch.Tensor | None,
+    norm: Norm | None,
+    eps: float,
+    residual: torch.Tensor | None,
+    negative_slope: float | None,
+) -> torch.Tensor:
+    _, depth, groups, _ = weight.shape
+    out = _output(features, weight, offsets)
+    levels = native.empty((len(features), groups, depth + -depth % 4), torch.uint8, out.device)
+    is_finite = native.host.quantized_gemm(
+        prepared(features),
+        prepared(weight) if weight.is_neg() else weight,
+        *offsets.lists(),
+        prepared(input_factor),
+        zero_point,
+        prepared(scale),
+        _bias(bias),
+        _norm(norm),
+        eps,
+        prepared(residual),
+        negative_slope,
+        kept_for(weight),
+        levels,
+        out,
+    )
+    if is_finite:
+        return out
+    # Integers cannot carry a NaN. That is rare enough for the slow way of finding where it goes.
+    rest = input_factor, zero_point, scale, bias, norm, eps, residual, negative_slope
+    return portable.quantized_gemm(features, weight, offsets, *rest)
+
+
 def weight_gradient(
     features: torch.Tensor, grad: torch.Tensor, offsets: OffsetMap, groups: int
 ) -> torch.Tensor:
-    values = prepared(features)
     shape = offsets.volume, features.shape[1] // groups, groups, grad.shape[1] // groups
-    out = native.empty(shape, accumulator(values.dtype), values.device)
-    native.host.weight_gradient(values, prepared(grad), *offsets.lists(), out)
+    out = native.empty(shape, accumulator(features.dtype), features.device)
+    native.host.weight_gradient(prepared(features), prepared(grad), *offsets.lists(), out)
     return out.to(features.dtype)
