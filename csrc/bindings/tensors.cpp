@@ -16,9 +16,9 @@ constexpr dlpack::Device kOwnDevice = dlpack::kCpu;
 #endif
 
 // In the order of DType.
-constexpr dlpack::TypeCode kTypeCodes[] = {dlpack::kBool,  dlpack::kUInt,  dlpack::kInt, dlpack::kInt,
-                                           dlpack::kInt,   dlpack::kFloat, dlpack::kBFloat,
-                                           dlpack::kFloat, dlpack::kFloat};
+constexpr dlpack::TypeCode kTypeCodes[] = {dlpack::kBool,   dlpack::kUInt,  dlpack::kInt,
+                                           dlpack::kInt,    dlpack::kInt,   dlpack::kFloat,
+                                           dlpack::kBFloat, dlpack::kFloat, dlpack::kFloat};
 
 py::str interned(const char* text) {
   return py::reinterpret_steal<py::str>(PyUnicode_InternFromString(text));

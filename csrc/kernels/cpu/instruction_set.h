@@ -2,7 +2,6 @@
 #pragma once
 
 #include <string>
-#include <type_traits>
 #include <vector>
 
 #include "kernels/cpu/simd/kernels.h"
@@ -17,13 +16,5 @@ const simd::InstructionSet& instruction_set();
 
 // Keeps the multipliers of all threads busy, from registers. Returns the operations done.
 double multiply_add(Executor& ex, int64_t steps);
-
-template <class T>
-const simd::Kernels<T>& simd_kernels() {
-  if constexpr (std::is_same_v<T, float>)
-    return instruction_set().f32;
-  else
-    return instruction_set().f64;
-}
 
 }  // namespace se

@@ -42,15 +42,15 @@ void accumulate(Executor& ex, const simd::Gemm& gemm, const simd::WeightGradient
     const int64_t offsets = task / depth_shares % offset_shares, depths = task % depth_shares;
     T* sums = direct ? out : copies.data + slab * size;
     simd::GradientBlock block{0,
-                                 offsets * pairs.volume / offset_shares,
-                                 (offsets + 1) * pairs.volume / offset_shares,
-                                 depths * channels.depth / depth_shares,
-                                 (depths + 1) * channels.depth / depth_shares,
-                                 cursors[worker],
-                                 sums,
-                                 inputs[worker],
-                                 grads[worker],
-masks[worker]};
+                              offsets * pairs.volume / offset_shares,
+                              (offsets + 1) * pairs.volume / offset_shares,
+                              depths * channels.depth / depth_shares,
+                              (depths + 1) * channels.depth / depth_shares,
+                              cursors[worker],
+                              sums,
+                              inputs[worker],
+                              grads[worker],
+                              masks[worker]};
     for (int64_t offset = block.first_offset; offset < block.end_offset; ++offset) {
       T* matrix = sums + offset * channels.depth * row_size;
       std::fill(matrix + block.first_channel * row_size, matrix + block.end_channel * row_size,
@@ -84,7 +84,8 @@ masks[worker]};
 void weight_gradient(Executor& ex, const Tensor& features, const Tensor& grad, const Tensor& inputs,
                      const Tensor& outputs, const Tensor& starts, const Tensor& input_order,
                      const Tensor& output_order, const Tensor& out) {
-  const int64_t volume = out.size(0), depth = out.size(1), groups = out.size(2), width = out.size(3);
+  const int64_t volume = out.size(0), depth = out.size(1), groups = out.size(2),
+                width = out.size(3);
   require(volume > 0 && groups > 0 && depth > 0 && width > 0,
           "a convolution needs at least one weight");
   const DType dtype = features.dtype;

@@ -48,7 +48,8 @@ void pack_panels(Executor& ex, const StridedTensor& weight, const simd::Channels
   const simd::Gemm& gemm = *packed.gemm;
   const WeightLayout layout(weight);
   const int64_t groups = channels.groups, depth = channels.depth, panels = channels.panels;
-  const int64_t padded = channels.vectors * gemm.lanes, items = layout.offset.size * groups * panels;
+  const int64_t padded = channels.vectors * gemm.lanes,
+                items = layout.offset.size * groups * panels;
   const int64_t column_step = channels.depthwise ? layout.group.step : layout.output.step;
   const simd::Storage storage = sizeof(T) == 1 ? simd::Storage::kReal : storage_of(weight.dtype);
   const int threads = items * depth * padded / panels < 100000 ? 1 : ex.threads();
@@ -89,7 +90,8 @@ std::shared_ptr<const PackedWeights> pack_weights(Executor& ex, const simd::Gemm
                                                   const int64_t* starts) {
   const int64_t columns = weight.size(0) * channels.groups * channels.vectors * gemm.lanes;
   const int bytes = kDTypeBytes[int(weight.dtype)];
-  PackedWeights packed{&gemm, channels.panels, ex.scratch<char>(columns * channels.words * gemm.word_bytes),
+  PackedWeights packed{&gemm, channels.panels,
+                       ex.scratch<char>(columns * channels.words * gemm.word_bytes),
                        ex.scratch<int32_t>(bytes == 1 ? columns : 0), true};
   const auto pack = bytes == 1   ? pack_panels<int8_t>
                     : bytes == 2 ? pack_panels<uint16_t>

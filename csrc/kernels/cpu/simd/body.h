@@ -15,8 +15,16 @@
 
 template <class P>
 constexpr Gemm gemm_of() {
-  Gemm gemm{kLanes<typename P::Word>, sizeof(typename P::Word), P::kChannels, kMaxVectors,
-            kPanelVectors, kSlice, P::kSkipsZeros, pack_panel<P>, convolve<P>, nullptr};
+  Gemm gemm{kLanes<typename P::Word>,
+            sizeof(typename P::Word),
+            P::kChannels,
+            kMaxVectors,
+            kPanelVectors,
+            kSlice,
+            P::kSkipsZeros,
+            pack_panel<P>,
+            convolve<P>,
+            nullptr};
   if constexpr (!kIsInteger<P>) gemm.add_weight_gradient = add_weight_gradient<P>;
   return gemm;
 }
@@ -25,6 +33,12 @@ template <class P>
 constexpr Gemm kGemm = gemm_of<P>();
 
 constexpr InstructionSet named(const char* name) {
-  return {name, &kGemm<RealProducts<float>>, &kGemm<RealProducts<double>>, &kGemm<Int8Products>, nullptr, kAllRowKernels, quantize_rows,
+  return {name,
+          &kGemm<RealProducts<float>>,
+          &kGemm<RealProducts<double>>,
+          &kGemm<Int8Products>,
+          nullptr,
+          kAllRowKernels,
+          quantize_rows,
           multiply_add};
 }

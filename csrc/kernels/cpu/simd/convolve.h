@@ -40,10 +40,9 @@ __attribute__((noinline)) void multiply_rows(const Products<P>& given) {
       prefetch(part.source(first + kRows + r), part.depth);
     }
     part.fetch_weights(first, first + kRows);
-    multiply_tile<P, kRows, width.value>([&](int r, int64_t i) { return from[r][i]; }, part.weights,
-                                         part.stride, part.depth,
-                                         [&](int r) { return part.target(first + r); },
-                                         [](int64_t) {});
+    multiply_tile<P, kRows, width.value>(
+        [&](int r, int64_t i) { return from[r][i]; }, part.weights, part.stride, part.depth,
+        [&](int r) { return part.target(first + r); }, [](int64_t) {});
   });
 }
 
@@ -175,7 +174,7 @@ void multiply_panels(const Convolution& job, const ConvolutionBlock& block, int6
                              stride,
                              depth,
                              vectors,
-!has_short_rows(job) && (index == block.first_panel || panel == 0),
+                             !has_short_rows(job) && (index == block.first_panel || panel == 0),
                              reinterpret_cast<const char*>(later),
                              lines ? least(kMostLaterLines, (lines + count - 1) / count) : 0};
       multiply_slice(job, part, widened);

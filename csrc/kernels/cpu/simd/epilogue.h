@@ -26,7 +26,8 @@ bool finish_rows(const Convolution& job, const ConvolutionBlock& block) {
   const int64_t padded = channels.vectors * kLanes<T>, stride = channels.groups * channels.width;
   const int64_t begin = sum_column<T>(channels, block.first_panel);
   const int64_t end = sum_column<T>(channels, block.end_panel);
-  const T *bias = static_cast<const T*>(epilogue.bias), *norm = static_cast<const T*>(epilogue.norm);
+  const T *bias = static_cast<const T*>(epilogue.bias),
+          *norm = static_cast<const T*>(epilogue.norm);
   const Stored* residual = static_cast<const Stored*>(epilogue.residual);
   Stored* out = static_cast<Stored*>(epilogue.out);
   const T slope = T(epilogue.negative_slope);
@@ -58,7 +59,7 @@ bool finish_rows(const Convolution& job, const ConvolutionBlock& block) {
         if (norm) {
           const T* centres = norm + channel + c;
           value = rounded_product(value - load_some(centres, stop - c),
-                             load_some(centres + stride, stop - c));
+                                  load_some(centres + stride, stop - c));
           value += load_some(centres + 2 * stride, stop - c);
         }
         if (residual) value += load_some(residual + at + c, stop - c);

@@ -1,15 +1,15 @@
 // The two inner loops: a register tile over several rows, and one row over its nonzero values.
 //
 // Both add the same terms in the same order to a sum that starts at zero, and then add that to the
-// target. So while `right` is finite, neither the choice between them nor the way in which rows fall
-// into tiles, blocks and threads can change a result.
+// target. So while `right` is finite, neither the choice between them nor the way in which rows
+// fall into tiles, blocks and threads can change a result.
 
 constexpr int kMaxVectors = kRegisters / 8;  // Of a tile.
 constexpr int kMaxTileRows = 8;
 
 // `right` is a slice of a panel: at most kSlice rows, which one mask covers, of kPanelVectors
-// vectors. That many sums hide the latency of their products, and the slice stays in the first-level
-// cache.
+// vectors. That many sums hide the latency of their products, and the slice stays in the
+// first-level cache.
 constexpr int kSlice = 64;
 constexpr int kPanelVectors = kVectorBytes == 64 ? 8 : 12;
 
