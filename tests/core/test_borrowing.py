@@ -48,7 +48,7 @@ def test_views_are_read_from_their_own_start(wrap: Wrap) -> None:
         (torch.ones(4, 2, dtype=torch.complex64), TypeError, "complex64"),
         *[
             (torch.ones(4, 2, dtype=getattr(torch, name)), ValueError, f"got {name}$")
-            for name in ("bool", "uint8", "int32", "int64", "float16", "bfloat16")
+            for name in ("bool", "uint8", "int8", "int32", "int64")
         ],
     ],
 )
