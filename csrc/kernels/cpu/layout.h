@@ -61,10 +61,11 @@ inline const simd::Gemm& gemm_for(DType dtype, int64_t depth) {
 inline simd::Channels channel_layout(const simd::Gemm& gemm, int64_t groups, int64_t depth,
                                      int64_t width) {
   if (gemm.word_channels == 1 && is_depthwise(groups, depth, width)) {
-    return {1, 1, groups, 1, ceil_div(groups, gemm.lanes), 1, true};
+    return {1, 1, groups, 1, ceil_div(groups, gemm.lanes), 1, 1, true};
   }
   const int64_t words = ceil_div(depth, gemm.word_channels), vectors = ceil_div(width, gemm.lanes);
-  return {groups, depth, width, words, vectors, ceil_div(vectors, gemm.panel_vectors), false};
+  const int64_t step = gemm.tile_vectors == 2 ? 2 : 1;  // A tile of one vector is slow.
+  return {groups, depth, width, words, vectors, ceil_div(vectors, gemm.panel_vectors), step, false};
 }
 
 // The share of values that are not zero, in some rows from all over the tensor.

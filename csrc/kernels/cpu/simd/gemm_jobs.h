@@ -27,13 +27,15 @@ struct PairLists {
 struct Channels {
   int64_t groups, depth, width;    // Per group: input and output channels.
   int64_t words, vectors, panels;  // Per group: words of input, and vectors of output.
+  int64_t panel_step;              // Panels start at multiples of so many vectors.
   bool depthwise;
 };
 
-// The first vector of a panel within its group. It is even, as AVX2's tile is two vectors wide.
+// The first vector of a panel within its group.
 static inline int64_t panel_start(const Channels& channels, int64_t panel) {
   if (panel == channels.panels) return channels.vectors;
-  return panel * ((channels.vectors + 1) / 2) / channels.panels * 2;
+  const int64_t step = channels.panel_step;
+  return panel * ((channels.vectors + step - 1) / step) / channels.panels * step;
 }
 
 // Weights [depth, width] with rows `stride` apart, to be packed as words [words, vectors * lanes].
