@@ -1,6 +1,7 @@
 // One block of a convolution: for each offset, the pairs that end in the block become lists of row
 // pointers, which feed the inner loops directly. No lane works on an absent neighbour.
 
+constexpr int kWholeDepth = 96;
 // Some pairs of one offset, and a slice of one panel of its weights.
 template <class P>
 struct Products {
@@ -46,18 +47,32 @@ __attribute__((noinline)) void multiply_rows(const Products<P>& given) {
   });
 }
 
+template <int Masks>
 __attribute__((noinline)) void multiply_nonzero_rows(const Products<RealProducts<float>>& given) {
   const auto part = given;
   with_constant<kPanelVectors>(part.vectors, [&](auto width) SE_INLINED {
-    // A mask that is ready early lets the processor see where the loop over it ends.
-    uint64_t next = nonzero_mask(part.source(0), part.depth);
+    constexpr int kWidth = width.value * kLanes<float>;
+    // Masks that are ready early let the processor see where the loops over them end.
+    uint64_t next[Masks];
+    const auto find_masks = [&](const float* row) SE_INLINED {
+      next[0] = nonzero_mask(row, Masks == 1 ? part.depth : kSlice);
+      if constexpr (Masks > 1)
+        next[1] = nonzero_mask(row + kSlice, least(kWholeDepth, part.depth) - kSlice);
+    };
+    find_masks(part.source(0));
     for (int64_t pair = 0; pair < part.count; ++pair) {
-      const uint64_t mask = next;
-      next = nonzero_mask(part.source(pair + 1), part.depth);
-      prefetch(part.source(pair + 4), kSlice);
-      prefetch(part.target(pair), width.value * kLanes<float>);
+      const uint64_t first = next[0], second = next[Masks - 1];
+      find_masks(part.source(pair + 1));
+      prefetch(part.source(pair + 4), Masks == 1 ? kSlice : kWholeDepth);
+      prefetch(part.target(pair), kWidth);
       part.fetch_weights(pair, pair + 1);
-      multiply_nonzero<width.value, 1>(mask, part.source(pair), part.weights, part.target(pair));
+      Floats sums[width.value] = {};
+      multiply_nonzero<width.value, 1>(first, part.source(pair), part.weights, sums);
+      if constexpr (Masks > 1) {
+        multiply_nonzero<width.value, 1>(second, part.source(pair) + kSlice,
+                                         part.weights + kSlice * kWidth, sums);
+      }
+      add_to<width.value>(part.target(pair), sums);
     }
   });
 }
@@ -68,7 +83,8 @@ constexpr int kRunRows = 24;
 template <class P>
 SE_INLINE void multiply_run(Products<P> part, bool skip_zeros) {
   if constexpr (P::kSkipsZeros) {
-    if (skip_zeros) return multiply_nonzero_rows(part);
+    if (skip_zeros)
+      return part.depth > kSlice ? multiply_nonzero_rows<2>(part) : multiply_nonzero_rows<1>(part);
   }
   const int64_t width = tile_width(part.vectors);
   for (int64_t left = part.vectors; left > 0; left -= width) {
@@ -82,7 +98,7 @@ SE_INLINE void multiply_run(Products<P> part, bool skip_zeros) {
 
 // Copies the slices of a run's rows to where they can be read as floats.
 struct WidenedRows {
-  alignas(kLineBytes) float values[kRunRows][kSlice];
+  alignas(kLineBytes) float values[kRunRows][kWholeDepth];
   const char* sources[kRunRows + kMaxTileRows];
 
   WidenedRows() {
@@ -97,7 +113,7 @@ struct WidenedRows {
       prefetch(reinterpret_cast<const Stored*>(run.source(r + kRunRows)), depth);
       const Stored* from = reinterpret_cast<const Stored*>(run.source(r));
       SE_UNROLL
-      for (int c = 0; c < kSlice; c += kLanes<float>) {
+      for (int c = 0; c < kWholeDepth; c += kLanes<float>) {
         if (c >= depth) break;
         store(values[r] + c, load_some(from + c, depth - c));
       }
@@ -137,7 +153,6 @@ SE_INLINE bool has_short_rows(const Convolution& job) { return job.row_bytes <= 
 template <class Word>
 SE_INLINE int64_t slice_depth(int64_t left) {
   constexpr int64_t kLine = kLineBytes / sizeof(Word);
-  if (left <= kSlice) return left;
   const int64_t slices = (left + kSlice - 1) / kSlice;
   return ((left + slices - 1) / slices + kLine - 1) / kLine * kLine;
 }
@@ -161,7 +176,7 @@ void multiply_panels(const Convolution& job, const ConvolutionBlock& block, int6
     const Word* weights = matrix + column * (job.packed ? words : 1);
     if (!start) start = weights;
     for (int64_t first = 0, depth; first < words; first += depth) {
-      depth = slice_depth<Word>(words - first);
+      depth = words <= kWholeDepth ? words : least(words - first, slice_depth<Word>(words - first));
       const bool is_last = index + 1 == block.end_panel && first + depth == words;
       const Word* later = is_last ? start + matrix_size : weights + (first + depth) * stride;
       const int64_t lines = job.fetch_weights ? depth * vectors * kVectorBytes / kLineBytes : 0;

@@ -38,7 +38,6 @@ SE_INLINE void multiply_tile(const Left& left, const typename P::Word* right, in
   for (int r = 0; r < Rows; ++r) {
     SE_UNROLL
     for (int v = 0; v < Vectors; ++v) sums[r][v] = Vector<typename P::Sum>{};
-    if constexpr (2 * Vectors > kMaxVectors) prefetch(target(r), Vectors * kLanes<Word>);
   }
   int64_t i = 0;
   do {
@@ -58,13 +57,10 @@ SE_INLINE void multiply_tile(const Left& left, const typename P::Word* right, in
   for (int r = 0; r < Rows; ++r) add_to<Vectors>(target(r), sums[r]);
 }
 
-// target[0 : Vectors] += sum over the set bits i of left[i * Step] * right[i, 0 : Vectors].
+// sums[0 : Vectors] += sum over the set bits i of left[i * Step] * right[i, 0 : Vectors].
 template <int Vectors, int Step>
 SE_INLINE void multiply_nonzero(uint64_t mask, const float* left, const float* right,
-                                float* target) {
-  Floats sums[Vectors];
-  SE_UNROLL
-  for (int v = 0; v < Vectors; ++v) sums[v] = Floats{};
+                                Floats* sums) {
   for (; mask; mask &= mask - 1) {
     const uint64_t i = unsigned(__builtin_ctzll(mask));
     const float* row = right + i * Vectors * kLanes<float>;
@@ -73,7 +69,6 @@ SE_INLINE void multiply_nonzero(uint64_t mask, const float* left, const float* r
     SE_UNROLL
     for (int v = 0; v < Vectors; ++v) sums[v] += value * load(row + v * kLanes<float>);
   }
-  add_to<Vectors>(target, sums);
 }
 
 // One bit for each lane that is not zero. NaN is not.

@@ -45,6 +45,11 @@ __attribute__((noinline)) void multiply_columns(const OuterProducts<P>& given,
   for_tiles<P>(part.channels, part.vectors, [&](int64_t first, auto rows, auto width) SE_INLINED {
     int64_t column;
     const char* const* ahead = lookahead->advance(column);
+    if constexpr (2 * width.value > kMaxVectors) {
+      SE_UNROLL
+      for (int r = 0; r < rows.value; ++r)
+        prefetch(part.sums + (first + r) * part.sum_stride, width.value * kLanes<typename P::Sum>);
+    }
     multiply_tile<P, rows.value, width.value>(
         [&](int r, int64_t i) { return part.inputs[i * kStripChannels + first + r]; }, part.grads,
         part.grad_stride, part.words,
@@ -75,8 +80,10 @@ __attribute__((noinline)) void multiply_nonzero_columns(
       }
       float* sums = part.sums + c * part.sum_stride;
       prefetch(sums + part.sum_stride, width.value * kLanes<float>);
+      Floats products[width.value] = {};
       multiply_nonzero<width.value, kStripChannels>(masks[0][c] | uint64_t(masks[1][c]) << 32,
-                                                    part.inputs + c, part.grads, sums);
+                                                    part.inputs + c, part.grads, products);
+      add_to<width.value>(sums, products);
     }
   });
 }
