@@ -11,7 +11,9 @@ import sparseengine as se
 
 from .engines import IN_CHANNELS, Sparseengine
 
-WORK = ["map", "conv16", "conv32", "conv96", "conv256", "unet_infer", "unet_fused", "unet_train"]
+LAYERS = ["map", "conv16", "conv32", "conv96", "conv256"]
+OURS_ALONE = ["unet_fused", "unet_int8", "unet_bf16", "unet_train_bf16"]
+WORK = [*LAYERS, "unet_infer", "unet_train", *OURS_ALONE]
 
 
 def prepare(engine: Any, work: str, sites: torch.Tensor) -> Callable[[], object]:
@@ -24,9 +26,15 @@ def prepare(engine: Any, work: str, sites: torch.Tensor) -> Callable[[], object]
         x = layer(engine.tensor(torch.randn(len(sites), int(work[4:])), sites))
         return lambda: layer(x)
     net, values = engine.unet(), torch.randn(len(sites), IN_CHANNELS)
-    if work == "unet_train":
+    if work.endswith("bf16"):
+        net, values = net.bfloat16(), values.bfloat16()
+    if work.startswith("unet_train"):
         return lambda: net(engine.tensor(values, sites)).features.square().mean().backward()
-    net = se.fuse(net) if work == "unet_fused" else net.eval()
+    net.eval()
+    if work == "unet_fused":
+        net = se.fuse(net)
+    elif work == "unet_int8":
+        net = se.quantize(net, [engine.tensor(torch.randn_like(values), sites)])
     return torch.no_grad()(lambda: net(engine.tensor(values, sites)))
 
 
@@ -50,4 +58,4 @@ def useful_flops(work: str, sites: torch.Tensor, size: int | str = 34) -> int:
             module.register_forward_hook(count)
     with torch.no_grad():
         net(engine.tensor(torch.zeros(len(sites), channels), sites))
-    return total * (3 if work == "unet_train" else 1)
+    return total * (3 if work.startswith("unet_train") else 1)

@@ -93,7 +93,6 @@ def gather_gemm(
     eps: float,
     residual: Tensor | None,
     negative_slope: float | None,
-    kept: KeptWeights | None,
     out: Tensor,
     /,
 ) -> None: ...

@@ -5,15 +5,18 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 import torch
+from torch.utils.weak import WeakIdKeyDictionary
 
 from . import native, portable
 from .layout import accumulator, prepared
 
 if TYPE_CHECKING:
+    from .._C import KeptWeights
     from .._coords.offset_map import OffsetMap
     from .protocol import Norm
 
 _FEW_ELEMENTS = 1 << 16  # Too few for the output cache, so the quickest allocation will do.
+_PACKED = WeakIdKeyDictionary()
 
 
 def _output(features: torch.Tensor, weight: torch.Tensor, offsets: OffsetMap) -> torch.Tensor:
@@ -54,14 +57,21 @@ def gather_gemm(
         eps,
         prepared(residual),
         negative_slope,
-        kept_for(weight),
         out,
     )
     return out
 
 
-def kept_for(weight):
-    return None
+def _kept(weight: torch.Tensor) -> KeptWeights | None:
+    """Where an int8 weight stays packed for as long as it is unchanged."""
+    if weight.is_inference():  # Torch does not count its changes.
+        return None
+    state = weight.data_ptr(), weight._version, weight.shape, weight.stride()
+    known = _PACKED.get(weight)
+    if known is None or known[0] != state:
+        known = _PACKED[weight] = state, native.host.KeptWeights()
+    kept: KeptWeights = known[1]
+    return kept
 
 
 def quantized_gemm(
@@ -92,7 +102,7 @@ def quantized_gemm(
         eps,
         prepared(residual),
         negative_slope,
-        kept_for(weight),
+        _kept(weight),
         levels,
         out,
     )

@@ -59,7 +59,7 @@ Floats convolve(const se::Key& input, const se::Key& output, const se::Layer& la
   se::Executor ex(se::kHost);
   se::gather_gemm(ex, view(features.data(), {input->sites.rows, 1}), weight, view(inputs),
                   view(outputs), view(starts), view(input->sites.order), view(output->sites.order),
-                  {}, {}, 0, {}, std::nullopt, nullptr, view(out.data(), {output->sites.rows, 1}));
+                  {}, {}, 0, {}, std::nullopt, view(out.data(), {output->sites.rows, 1}));
   return out;
 }
 

@@ -13,7 +13,9 @@ constexpr int64_t kBlockBytes = 384 << 10;
 constexpr int64_t kMinBlockRows = 256, kMaxBlockRows = 1024;
 constexpr int64_t kTasksPerThread = 16;
 constexpr int64_t kCachedWeightBytes = 256 << 10;
-constexpr int64_t kFewRows = 512;  // They read each weight too rarely to repay packing.
+// So few rows read each weight too rarely to repay packing. Where zeros are skipped, each block
+// packs its slices as it goes instead, if it has the rows to repay that.
+constexpr int64_t kFewRows = 512, kFewRowsToSkip = 1024, kTooFewRowsToSkip = 100;
 
 void convolve(Executor& ex, const simd::Gemm& gemm, simd::Convolution job) {
   const simd::PairLists& pairs = job.pairs;
@@ -22,7 +24,8 @@ void convolve(Executor& ex, const simd::Gemm& gemm, simd::Convolution job) {
   const int64_t rows = pairs.output_rows, panels = channels.groups * channels.panels;
   const int64_t row_bytes = channels.groups * channels.vectors * gemm.lanes * gemm.word_bytes;
   const int64_t sum_bytes = odd_stride<char>(row_bytes);
-  job.fetch_weights = job.packed && pairs.volume * channels.words * row_bytes > kCachedWeightBytes;
+  job.fetch_weights = (job.packed || job.skip_zeros) &&
+                      pairs.volume * channels.words * row_bytes > kCachedWeightBytes;
 
   const int64_t fitting = kBlockBytes / (sum_bytes + job.row_bytes);
   int64_t blocks = ceil_div(rows, std::clamp(fitting, kMinBlockRows, kMaxBlockRows));
@@ -38,6 +41,8 @@ void convolve(Executor& ex, const simd::Gemm& gemm, simd::Convolution job) {
   const PerWorker<const char*> sources(ex, threads, block_rows + simd::kRowsAhead);
   const PerWorker<char*> targets(ex, threads, block_rows + simd::kRowsAhead);
   const PerWorker<int64_t> cursors(ex, threads, pairs.volume);
+  const int64_t slice_words = simd::kWholeDepth * gemm.panel_vectors * gemm.lanes;
+  const PerWorker<float> slices(ex, threads, job.skip_zeros && !job.packed ? slice_words : 0);
   std::vector<char> cleared(threads);
   parallel_for(threads, runs * shares, [&](int64_t task, int worker) {
     if (!cleared[worker]) std::fill_n(sums[worker], block_rows * sum_bytes, 0);
@@ -56,7 +61,8 @@ void convolve(Executor& ex, const simd::Gemm& gemm, simd::Convolution job) {
                                          sums[worker],
                                          sum_bytes / gemm.word_bytes,
                                          sources[worker],
-                                         targets[worker]};
+                                         targets[worker],
+                                         slices[worker]};
       require(gemm.convolve(job, block), kBadMap);
     }
   });
@@ -109,13 +115,8 @@ class CheckedEpilogue : public simd::Epilogue {
   std::vector<double> doubles_;
 };
 
-std::shared_ptr<const PackedWeights> use_packed(Executor& ex, const simd::Gemm& gemm,
-                                                const StridedTensor& weight, KeptWeights* kept,
-                                                simd::Convolution& job) {
-  const auto packed = kept ? kept->packed(ex, gemm, weight, job.channels)
-                           : pack_weights(ex, gemm, weight, job.channels, job.pairs.starts);
-  job.packed = true, job.weights = packed->words.data, job.column_sums = packed->column_sums.data;
-  return packed;
+void use_weights(const PackedWeights& packed, simd::Convolution& job) {
+  job.packed = true, job.weights = packed.words.data, job.column_sums = packed.column_sums.data;
 }
 
 // Returns whether all features are finite.
@@ -138,7 +139,7 @@ void gather_gemm(Executor& ex, const Tensor& features, const StridedTensor& weig
                  const Tensor& inputs, const Tensor& outputs, const Tensor& starts,
                  const Tensor& input_order, const Tensor& output_order, const Tensor& bias,
                  const Tensor& norm, double eps, const Tensor& residual,
-                 std::optional<double> negative_slope, KeptWeights* kept, const Tensor& out) {
+                 std::optional<double> negative_slope, const Tensor& out) {
   const WeightLayout layout(weight);
   const int64_t depth = layout.input.size, width = layout.output.size;
   const int64_t groups = layout.group.size, rows = out.size(0);
@@ -156,16 +157,17 @@ void gather_gemm(Executor& ex, const Tensor& features, const StridedTensor& weig
   job.epilogue = epilogue;
   if (!rows) return;
   simd::Channels& channels = job.channels;
-  if (!kept && rows <= kFewRows && layout.contiguous && job.storage == simd::Storage::kReal &&
-      channels.vectors * gemm.lanes == channels.width) {
-    narrow_panels(gemm, channels);
+  job.skip_zeros = rows > kTooFewRowsToSkip && skipping_pays(gemm, channels, features);
+  const bool widens = job.storage != simd::Storage::kReal && gemm.word_channels == 1;
+  if (!job.skip_zeros && !widens) narrow_panels(gemm, channels);
+  const bool usable_as_given = layout.contiguous && job.storage == simd::Storage::kReal &&
+                               channels.vectors * gemm.lanes == channels.width;
+  if (usable_as_given && rows <= (job.skip_zeros ? kFewRowsToSkip : kFewRows)) {
     return convolve(ex, gemm, job);
   }
-  const bool pays = skipping_pays(gemm, channels, features);
-  const bool widens = job.storage != simd::Storage::kReal && gemm.word_channels == 1;
-  if (!pays && !widens) narrow_panels(gemm, channels);
-  const auto packed = use_packed(ex, gemm, weight, kept, job);
-  job.skip_zeros = pays && packed->in_range;  // Zero times infinity must give NaN.
+  const auto packed = pack_weights(ex, gemm, weight, channels, job.pairs.starts);
+  use_weights(*packed, job);
+  job.skip_zeros &= packed->in_range;  // Zero times infinity must give NaN.
   convolve(ex, gemm, job);
 }
 
@@ -205,7 +207,9 @@ bool quantized_gemm(Executor& ex, const Tensor& features, const StridedTensor& w
                                  out);
   job.zero_point = zero_point, job.epilogue = epilogue;
   job.epilogue.scale = scale.data<float>("scale", {groups * width});
-  const auto packed = use_packed(ex, gemm, weight, kept, job);
+  const auto packed = kept ? kept->packed(ex, gemm, weight, channels)
+                           : pack_weights(ex, gemm, weight, channels, job.pairs.starts);
+  use_weights(*packed, job);
   require(packed->in_range, "two neighbouring int8 weights add up to more than 128 in size; ",
           "use weights that sparseengine.quantize made");
   if (!quantize(ex, rounding, input_rows)) return false;

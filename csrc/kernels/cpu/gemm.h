@@ -13,16 +13,15 @@ namespace se {
 //                     + residual[o])
 // `norm`, if present, is float64 [4, channels]: a batch norm's mean, variance, weight and bias. It
 // rounds as kernels/normalize.h does. The activation is a leaky ReLU with the given slope, or none.
-// `kept` may be null.
 void gather_gemm(Executor& ex, const Tensor& features, const StridedTensor& weight,
                  const Tensor& inputs, const Tensor& outputs, const Tensor& starts,
                  const Tensor& input_order, const Tensor& output_order, const Tensor& bias,
                  const Tensor& norm, double eps, const Tensor& residual,
-                 std::optional<double> negative_slope, KeptWeights* kept, const Tensor& out);
+                 std::optional<double> negative_slope, const Tensor& out);
 
 // The same on 8-bit integers, as _primitives/quantized.py defines it. `levels` is room for the
 // rounded features: uint8 [input rows, groups, in / groups rounded up to a multiple of 4].
-// Returns false, with `out` unwritten, if a feature is not finite.
+// `kept` may be null. Returns false, with `out` unwritten, if a feature is not finite.
 bool quantized_gemm(Executor& ex, const Tensor& features, const StridedTensor& weight,
                     const Tensor& inputs, const Tensor& outputs, const Tensor& starts,
                     const Tensor& input_order, const Tensor& output_order,

@@ -90,8 +90,7 @@ std::shared_ptr<const PackedWeights> pack_weights(Executor& ex, const simd::Gemm
                                                   const int64_t* starts) {
   const int64_t columns = weight.size(0) * channels.groups * channels.vectors * gemm.lanes;
   const int bytes = kDTypeBytes[int(weight.dtype)];
-  PackedWeights packed{&gemm, channels.panels,
-                       ex.scratch<char>(columns * channels.words * gemm.word_bytes),
+  PackedWeights packed{&gemm, ex.scratch<char>(columns * channels.words * gemm.word_bytes),
                        ex.scratch<int32_t>(bytes == 1 ? columns : 0), true};
   const auto pack = bytes == 1   ? pack_panels<int8_t>
                     : bytes == 2 ? pack_panels<uint16_t>
@@ -104,10 +103,7 @@ std::shared_ptr<const PackedWeights> pack_weights(Executor& ex, const simd::Gemm
 std::shared_ptr<const PackedWeights> KeptWeights::packed(Executor& ex, const simd::Gemm& gemm,
                                                          const StridedTensor& weight,
                                                          const simd::Channels& channels) {
-  {
-    const std::lock_guard lock(mutex_);
-    if (packed_ && packed_->gemm == &gemm && packed_->panels == channels.panels) return packed_;
-  }
+  if (const std::lock_guard lock(mutex_); packed_ && packed_->gemm == &gemm) return packed_;
   const auto fresh = pack_weights(ex, gemm, weight, channels, nullptr);
   const std::lock_guard lock(mutex_);
   return packed_ = fresh;

@@ -30,7 +30,6 @@ struct WeightLayout {
 
 struct PackedWeights {
   const simd::Gemm* gemm;
-  int64_t panels;
   Buffer<char> words;
   Buffer<int32_t> column_sums;
   bool in_range;  // What Gemm::pack said of all panels.
@@ -42,7 +41,7 @@ std::shared_ptr<const PackedWeights> pack_weights(Executor& ex, const simd::Gemm
                                                   const simd::Channels& channels,
                                                   const int64_t* starts);
 
-// For one weight that never changes. Others are packed on every call: writes through .data and
+// For one int8 weight, which never changes. Float weights are not kept: writes through .data and
 // fused optimizers leave no trace that a cache could see.
 class KeptWeights {
  public:

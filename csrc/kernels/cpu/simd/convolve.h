@@ -1,7 +1,6 @@
 // One block of a convolution: for each offset, the pairs that end in the block become lists of row
 // pointers, which feed the inner loops directly. No lane works on an absent neighbour.
 
-constexpr int kWholeDepth = 96;
 // Some pairs of one offset, and a slice of one panel of its weights.
 template <class P>
 struct Products {
@@ -128,9 +127,10 @@ SE_INLINE bool widens(const Convolution& job) {
 }
 
 template <class P>
-void multiply_slice(const Convolution& job, const Products<P>& part, WidenedRows& widened) {
-  if (!widens<P>(job) && (job.skip_zeros || part.vectors <= kMaxVectors)) {
-    return multiply_run(part, job.skip_zeros);
+void multiply_slice(const Convolution& job, const Products<P>& part, bool skip_zeros,
+                    WidenedRows& widened) {
+  if (!widens<P>(job) && (skip_zeros || part.vectors <= kMaxVectors)) {
+    return multiply_run(part, skip_zeros);
   }
   constexpr int kRows = tile_rows<P>(kMaxVectors), kRun = kRunRows / kRows * kRows;
   for (int64_t first = 0; first < part.count; first += kRun) {
@@ -142,19 +142,32 @@ void multiply_slice(const Convolution& job, const Products<P>& part, WidenedRows
       if (job.storage == Storage::kFloat16) widened.take<Float16>(run);
       if (job.storage == Storage::kBFloat16) widened.take<BFloat16>(run);
     }
-    multiply_run(run, job.skip_zeros);
+    multiply_run(run, skip_zeros);
   }
 }
 
 // A tile over such rows is too brief to hide a fetch, so they are fetched while they are listed.
 SE_INLINE bool has_short_rows(const Convolution& job) { return job.row_bytes <= 2 * kLineBytes; }
 
-// Slices are of near-equal depth, and start on cache lines.
+// Of the slice that starts at `first`. Slices are of near-equal depth, and start on cache lines.
 template <class Word>
-SE_INLINE int64_t slice_depth(int64_t left) {
+SE_INLINE int64_t slice_depth(int64_t words, int64_t first) {
   constexpr int64_t kLine = kLineBytes / sizeof(Word);
-  const int64_t slices = (left + kSlice - 1) / kSlice;
+  const int64_t left = words - first, slices = (left + kSlice - 1) / kSlice;
+  if (words <= kWholeDepth || slices == 1) return left;
   return ((left + slices - 1) / slices + kLine - 1) / kLine * kLine;
+}
+
+// Packs a slice just before its use. Returns whether zeros can then be skipped.
+template <class P>
+SE_INLINE bool pack_slice(Products<P>& part, void* room) {
+  constexpr int64_t kFewPairs = 8;
+  if (part.count < kFewPairs) return false;
+  const int64_t width = part.vectors * kLanes<typename P::Word>;
+  const bool is_finite = pack_panel<P>(
+      {part.weights, Storage::kReal, part.stride, part.depth, width, part.vectors, room, nullptr});
+  part.weights = static_cast<const typename P::Word*>(room), part.stride = width;
+  return is_finite;
 }
 
 template <class P>
@@ -167,32 +180,36 @@ void multiply_panels(const Convolution& job, const ConvolutionBlock& block, int6
   const int64_t matrix_size = channels.groups * words * padded;
   const int64_t word_bytes = widens<P>(job) ? 2 : sizeof(Word);
   const Word* matrix = static_cast<const Word*>(job.weights) + offset * matrix_size;
-  const Word* start = nullptr;
+  const int64_t start = sum_column<Word>(channels, block.first_panel) * words;
   for (int64_t index = block.first_panel; index < block.end_panel; ++index) {
     const int64_t group = index / channels.panels, panel = index % channels.panels;
     const int64_t column = group * padded + panel_start(channels, panel) * kLanes<Word>;
     const int64_t vectors = panel_start(channels, panel + 1) - panel_start(channels, panel);
-    const int64_t stride = job.packed ? vectors * kLanes<Word> : channels.groups * padded;
-    const Word* weights = matrix + column * (job.packed ? words : 1);
-    if (!start) start = weights;
+    const int64_t width = vectors * kLanes<Word>;
+    const int64_t stride = job.packed ? width : channels.groups * padded;
     for (int64_t first = 0, depth; first < words; first += depth) {
-      depth = words <= kWholeDepth ? words : least(words - first, slice_depth<Word>(words - first));
+      depth = slice_depth<Word>(words, first);
+      // Packed weights are fetched a slice ahead. Others lie scattered, so an offset ahead.
+      const int64_t place = column * words + first * width;
       const bool is_last = index + 1 == block.end_panel && first + depth == words;
-      const Word* later = is_last ? start + matrix_size : weights + (first + depth) * stride;
+      const int64_t later = !job.packed ? matrix_size + place
+                            : is_last   ? matrix_size + start
+                                        : place + depth * width;
       const int64_t lines = job.fetch_weights ? depth * vectors * kVectorBytes / kLineBytes : 0;
-      const Products<P> part{block.sources,
-                             block.targets,
-                             (group * words + first) * word_bytes,
-                             column * int64_t(sizeof(Word)),
-                             count,
-                             weights + first * stride,
-                             stride,
-                             depth,
-                             vectors,
-                             !has_short_rows(job) && (index == block.first_panel || panel == 0),
-                             reinterpret_cast<const char*>(later),
-                             lines ? least(kMostLaterLines, (lines + count - 1) / count) : 0};
-      multiply_slice(job, part, widened);
+      Products<P> part{block.sources,
+                       block.targets,
+                       (group * words + first) * word_bytes,
+                       column * int64_t(sizeof(Word)),
+                       count,
+                       matrix + (job.packed ? place : column + first * stride),
+                       stride,
+                       depth,
+                       vectors,
+                       !has_short_rows(job) && (index == block.first_panel || panel == 0),
+                       reinterpret_cast<const char*>(matrix + later),
+                       lines ? least(kMostLaterLines, (lines + count - 1) / count) : 0};
+      const bool skip_zeros = job.skip_zeros && (job.packed || pack_slice(part, block.slice));
+      multiply_slice(job, part, skip_zeros, widened);
     }
   }
 }

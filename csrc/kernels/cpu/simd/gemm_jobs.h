@@ -73,6 +73,8 @@ struct Convolution {
 };
 
 constexpr int kRowsAhead = 32;
+// So many words of input are one slice: two would be too brief for a tile.
+constexpr int kWholeDepth = 96;
 
 // A range of output ranks, and of panels counted through all groups.
 struct ConvolutionBlock {
@@ -82,6 +84,7 @@ struct ConvolutionBlock {
   int64_t sum_stride;
   const char** sources;  // Each holds end - begin + kRowsAhead pointers.
   char** targets;
+  void* slice;  // Room for [kWholeDepth, panel width], to skip zeros with weights as given.
 };
 
 struct WeightGradient {
