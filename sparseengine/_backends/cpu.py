@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
+from .._torch.private import write_count
 from . import native, portable
 from .layout import accumulator, prepared
 
@@ -66,7 +67,7 @@ def _kept(weight: torch.Tensor) -> KeptWeights | None:
     """Where an int8 weight stays packed for as long as it is unchanged."""
     if weight.is_inference():  # Torch does not count its changes.
         return None
-    state = weight.data_ptr(), weight._version, weight.shape, weight.stride()
+    state = weight.data_ptr(), write_count(weight), weight.shape, weight.stride()
     known = _PACKED.get(weight)
     if known is None or known[0] != state:
         known = _PACKED[weight] = state, native.host.KeptWeights()

@@ -187,6 +187,7 @@ bool quantized_gemm(Executor& ex, const Tensor& features, const StridedTensor& w
   const simd::Gemm& gemm = *instruction_set().int8;
   simd::Channels channels = channel_layout(gemm, groups, depth, width);
   narrow_panels(gemm, channels);
+  const Buffer<bool> faint = ex.scratch<bool>(input_rows);
   const simd::Quantization rounding{
       features.bytes("features", dtype, {kAny, groups * depth}),
       storage_of(dtype),
@@ -195,7 +196,8 @@ bool quantized_gemm(Executor& ex, const Tensor& features, const StridedTensor& w
       channels.words,
       input_factor.data<float>("input_factor", {groups * depth}),
       zero_point,
-      levels.data<uint8_t>("levels", {input_rows, groups, 4 * channels.words})};
+      levels.data<uint8_t>("levels", {input_rows, groups, 4 * channels.words}),
+      gemm.has_faint_form && channels.words % 2 == 0 ? faint.data : nullptr};
   simd::Convolution job{pair_lists(inputs, outputs, starts, input_order, output_order,
                                    layout.offset.size, input_rows, rows),
                         channels,
@@ -205,7 +207,7 @@ bool quantized_gemm(Executor& ex, const Tensor& features, const StridedTensor& w
                         weight.bytes("weight", DType::kInt8, {kAny, kAny, kAny, kAny})};
   const CheckedEpilogue epilogue(dtype, groups * width, bias, norm, eps, residual, negative_slope,
                                  out);
-  job.zero_point = zero_point, job.epilogue = epilogue;
+  job.faint = rounding.faint, job.zero_point = zero_point, job.epilogue = epilogue;
   job.epilogue.scale = scale.data<float>("scale", {groups * width});
   const auto packed = kept ? kept->packed(ex, gemm, weight, channels)
                            : pack_weights(ex, gemm, weight, channels, job.pairs.starts);

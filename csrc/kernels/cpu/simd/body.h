@@ -22,6 +22,7 @@ constexpr Gemm gemm_of() {
             kPanelVectors,
             kSlice,
             P::kSkipsZeros,
+            kHasFaintForm<P>,
             pack_panel<P>,
             convolve<P>,
             nullptr};

@@ -241,29 +241,38 @@ void scale_rows(const Convolution& job, const ConvolutionBlock& block, int64_t o
   }
 }
 
-// Lists the block's pairs of one offset, and returns their number, or -1 for a bad map.
+// Lists the block's pairs of one offset, and returns their number, or -1 for a bad map. Those of
+// faint rows, if any are marked, come first.
+template <bool Marked>
 int64_t list_pairs(const Convolution& job, const ConvolutionBlock& block, int64_t offset,
-                   int64_t sum_bytes) {
+                   int64_t sum_bytes, int64_t& faint_count) {
   const PairLists pairs = job.pairs;
   const int64_t rows = block.end - block.begin, begin = block.begin, row_bytes = job.row_bytes;
   const char *features = job.features, **sources = block.sources;
   char *sums = static_cast<char*>(block.sums), **targets = block.targets;
   const bool short_rows = has_short_rows(job);
   const int64_t first = block.cursors[offset], most = least(rows, pairs.starts[offset + 1] - first);
-  int64_t count = 0;
+  const bool* faint = job.faint;
+  int64_t count = 0, front = 0;
   for (; count < most; ++count) {
     const int64_t target = pairs.outputs[first + count] - begin;
     if (uint64_t(target) >= uint64_t(rows)) break;
     const int64_t row =
         checked_row(pairs.input_order, pairs.inputs[first + count], pairs.input_rows);
     if (row < 0) return -1;
-    sources[count] = features + row * row_bytes;
-    if (short_rows) {
-      __builtin_prefetch(sources[count]);
-      __builtin_prefetch(sources[count] + row_bytes - 1);
+    int64_t place = count;
+    if (Marked && faint[row]) {
+      place = front++;
+      if (place != count) sources[count] = sources[place], targets[count] = targets[place];
     }
-    targets[count] = sums + target * sum_bytes;
+    sources[place] = features + row * row_bytes;
+    if (short_rows) {
+      __builtin_prefetch(sources[place]);
+      __builtin_prefetch(sources[place] + row_bytes - 1);
+    }
+    targets[place] = sums + target * sum_bytes;
   }
+  faint_count = front;
   if (count == 0) return 0;
   block.cursors[offset] += count;
   const char* last = sources[count - 1];
@@ -278,13 +287,21 @@ bool convolve(const Convolution& job, const ConvolutionBlock& block) {
   static_assert(kRunRows <= kRowsAhead && 2 * kMaxTileRows <= kRowsAhead);
   WidenedRows widened;
   for (int64_t offset = 0; offset < job.pairs.volume; ++offset) {
-    const int64_t count = list_pairs(job, block, offset, block.sum_stride * sizeof(Sum));
+    int64_t faint = 0;
+    const auto list = job.faint ? list_pairs<true> : list_pairs<false>;
+    const int64_t count = list(job, block, offset, block.sum_stride * sizeof(Sum), faint);
     if (count < 0) return false;
     if (count == 0) continue;
     if (job.channels.depthwise) {
       with_storage<Real>(job.storage, [&](auto tag) {
         scale_rows<Real, decltype(tag)>(job, block, offset, count);
       });
+    } else if (kHasFaintForm<P> && faint) {
+      using Faint = std::conditional_t<kHasFaintForm<P>, FaintInt8Products, P>;
+      multiply_panels<Faint>(job, block, offset, faint, widened);
+      ConvolutionBlock others = block;
+      others.sources += faint, others.targets += faint;
+      if (faint < count) multiply_panels<P>(job, others, offset, count - faint, widened);
     } else {
       multiply_panels<P>(job, block, offset, count, widened);
     }

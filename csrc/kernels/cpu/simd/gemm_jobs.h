@@ -68,6 +68,7 @@ struct Convolution {
   bool skip_zeros;
   bool fetch_weights;          // Whether they are too large to stay in the second-level cache.
   const int32_t* column_sums;  // For integers: [volume, groups, padded width].
+  const bool* faint;           // For integers: of each input row. May be null.
   int32_t zero_point;
   Epilogue epilogue;
 };
@@ -117,13 +118,14 @@ struct Quantization {
   const float* factors;
   int32_t zero_point;
   std::uint8_t* out;  // [rows, groups, 4 * words]
+  bool* faint;        // [rows], if not null: see is_faint in operands.h. `words` is then even.
 };
 
 // The kernels for one kind of word.
 struct Gemm {
   int lanes, word_bytes, word_channels;
   int tile_vectors, panel_vectors, slice;  // tile.h explains these.
-  bool skips_zeros;
+  bool skips_zeros, has_faint_form;
   // False if a weight is not finite, or for integers if a pair of them is too large.
   bool (*pack)(const WeightPanel&);
   // False if a pair or an order points outside the tensors. Integers have no gradient.

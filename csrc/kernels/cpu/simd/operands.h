@@ -85,6 +85,19 @@ SE_INLINE Bytes low_bytes(Words words) {
 #endif
 }
 
+// Whether the products of each two words fit 16 bits, whatever weights pack_integers has accepted.
+SE_INLINE bool is_faint(const std::uint8_t* levels, int64_t bytes) {
+  static_assert(255 * kMaxWeightPair < 1 << 15);
+  using Shorts = Vector<uint16_t>;
+  Shorts excess = {};
+  each_vector<float>(bytes / 4, [&](int64_t word, int64_t lanes) SE_INLINED {
+    const Shorts pairs = Shorts(load_some(reinterpret_cast<const int32_t*>(levels) + word, lanes));
+    const Shorts low = pairs & 255, high = pairs >> 8, larger = low > high ? low : high;
+    excess |= (larger + Shorts(Vector<uint64_t>(larger) >> 32)) >> 8;
+  });
+  return !nonzero_lanes(Floats(Words(excess) != 0));
+}
+
 // Returns whether all those features are finite.
 bool quantize_rows(const Quantization& given, int64_t first_row, int64_t end_row) {
   const Quantization job = given;  // A private copy can live in registers.
@@ -113,5 +126,8 @@ bool quantize_rows(const Quantization& given, int64_t first_row, int64_t end_row
       }
     }
   });
+  const int64_t bytes = job.groups * job.words * 4;
+  for (int64_t row = first_row; job.faint && row < end_row; ++row)
+    job.faint[row] = is_faint(job.out + row * bytes, bytes);
   return check.passed();
 }

@@ -23,24 +23,47 @@ struct Int8Products {
   static constexpr int kChannels = 4, kSpare = kVectorBytes > 16 ? 3 : 6;
   static constexpr bool kSkipsZeros = false;
 
-  static SE_INLINE Vector<Sum> add(Vector<Sum> sum, Words inputs, Words weights) {
+  using Shorts = Vector<std::int16_t>;
+
+  // The sums of neighbouring products.
+  static SE_INLINE Shorts multiply(Words inputs, Words weights) {
 #if defined(__AVX512F__)
-    const __m512i pairs = _mm512_maddubs_epi16(__m512i(inputs), __m512i(weights));
-    sum += Vector<Sum>(_mm512_madd_epi16(pairs, _mm512_set1_epi16(1)));
-    asm("" : "+v"(sum));  // Or GCC forms all of a step's products first, and spills them.
-    return sum;
+    return Shorts(_mm512_maddubs_epi16(__m512i(inputs), __m512i(weights)));
 #elif defined(__AVX2__)
-    const __m256i pairs = _mm256_maddubs_epi16(__m256i(inputs), __m256i(weights));
-    sum += Vector<Sum>(_mm256_madd_epi16(pairs, _mm256_set1_epi16(1)));
-    asm("" : "+x"(sum));
-    return sum;
+    return Shorts(_mm256_maddubs_epi16(__m256i(inputs), __m256i(weights)));
 #else
-    using Signed = Vector<std::int16_t>;
     const Vector<uint16_t> left = Vector<uint16_t>(inputs), right = Vector<uint16_t>(weights);
-    const Signed pairs =
-        Signed(left & 255) * (Signed(right << 8) >> 8) + Signed(left >> 8) * (Signed(right) >> 8);
-    return sum + (Vector<Sum>(Words(pairs) << 16) >> 16) + (Vector<Sum>(pairs) >> 16);
+    return Shorts(left & 255) * (Shorts(right << 8) >> 8) +
+           Shorts(left >> 8) * (Shorts(right) >> 8);
 #endif
+  }
+
+  static SE_INLINE Vector<Sum> add_shorts(Vector<Sum> sum, Shorts shorts) {
+#if defined(__AVX512F__)
+    sum += Vector<Sum>(_mm512_madd_epi16(__m512i(shorts), _mm512_set1_epi16(1)));
+    asm("" : "+v"(sum));  // Or GCC forms all of a step's products first, and spills them.
+#elif defined(__AVX2__)
+    sum += Vector<Sum>(_mm256_madd_epi16(__m256i(shorts), _mm256_set1_epi16(1)));
+    asm("" : "+x"(sum));
+#else
+    sum += (Vector<Sum>(Words(shorts) << 16) >> 16) + (Vector<Sum>(shorts) >> 16);
+#endif
+    return sum;
+  }
+
+  static SE_INLINE Vector<Sum> add(Vector<Sum> sum, Words inputs, Words weights) {
+    return add_shorts(sum, multiply(inputs, weights));
+  }
+};
+
+// Adds the products of two words in 16 bits, which saves a quarter of the multiplications. That is
+// exact for the rows that `is_faint` in operands.h accepts.
+struct FaintInt8Products : Int8Products {
+  static constexpr int kSpare = kRegisters / 8 + 4;
+
+  static SE_INLINE Vector<Sum> add_two(Vector<Sum> sum, Words inputs, Words weights,
+                                       Words next_inputs, Words next_weights) {
+    return add_shorts(sum, multiply(inputs, weights) + multiply(next_inputs, next_weights));
   }
 };
 
@@ -76,6 +99,9 @@ struct BFloat16Products {
 
 template <class P>
 constexpr bool kIsInteger = P::kChannels == 4;
+
+template <class P>
+constexpr bool kHasFaintForm = std::is_same_v<P, Int8Products> && kVectorBytes > 16;
 
 template <class T>
 SE_INLINE Vector<T> broadcast(T value) {

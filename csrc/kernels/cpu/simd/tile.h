@@ -40,19 +40,36 @@ SE_INLINE void multiply_tile(const Left& left, const typename P::Word* right, in
     for (int v = 0; v < Vectors; ++v) sums[r][v] = Vector<typename P::Sum>{};
   }
   int64_t i = 0;
-  do {
-    Vector<Word> columns[Vectors];
-    SE_UNROLL
-    for (int v = 0; v < Vectors; ++v) columns[v] = load(right + v * kLanes<Word>);
-    SE_UNROLL
-    for (int r = 0; r < Rows; ++r) {
-      const Vector<Word> value = broadcast<Word>(left(r, i));
+  if constexpr (std::is_same_v<P, FaintInt8Products>) {
+    for (; i + 1 < depth; i += 2, right += 2 * stride) {
+      Words columns[2][Vectors];
       SE_UNROLL
-      for (int v = 0; v < Vectors; ++v) sums[r][v] = P::add(sums[r][v], value, columns[v]);
+      for (int v = 0; v < Vectors; ++v) {
+        columns[0][v] = load(right + v * kLanes<Word>);
+        columns[1][v] = load(right + stride + v * kLanes<Word>);
+      }
+      SE_UNROLL
+      for (int r = 0; r < Rows; ++r) {
+        const Words value = broadcast<Word>(left(r, i)), next = broadcast<Word>(left(r, i + 1));
+        SE_UNROLL
+        for (int v = 0; v < Vectors; ++v)
+          sums[r][v] = P::add_two(sums[r][v], value, columns[0][v], next, columns[1][v]);
+      }
     }
-    meanwhile(i);
-    right += stride;
-  } while (++i < depth);
+  } else
+    do {
+      Vector<Word> columns[Vectors];
+      SE_UNROLL
+      for (int v = 0; v < Vectors; ++v) columns[v] = load(right + v * kLanes<Word>);
+      SE_UNROLL
+      for (int r = 0; r < Rows; ++r) {
+        const Vector<Word> value = broadcast<Word>(left(r, i));
+        SE_UNROLL
+        for (int v = 0; v < Vectors; ++v) sums[r][v] = P::add(sums[r][v], value, columns[v]);
+      }
+      meanwhile(i);
+      right += stride;
+    } while (++i < depth);
   SE_UNROLL
   for (int r = 0; r < Rows; ++r) add_to<Vectors>(target(r), sums[r]);
 }
