@@ -1,4 +1,4 @@
-"""CPU speed and memory beside spconv (if installed), plain torch and the dense `torch.mm` rate."""
+"""CPU speed and memory beside spconv (if installed), plain torch and the processor's peak."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from .engines import ENGINES
 from .scans import as_sites, load_voxels, resized
 from .timing import best_seconds, print_header, print_row
 from .worker import Result, measure
-from .workloads import WORK, useful_flops
+from .workloads import OURS_ALONE, WORK, useful_flops
 
 PARTS = ("engines", "conditions", "operations", "overhead")
 
@@ -25,27 +25,33 @@ def _ms(seconds: float | None) -> str:
     return "" if seconds is None else f"{seconds * 1e3:,.{int(seconds < 0.1)}f}"
 
 
-def _mm_seconds_per_flop() -> float:
+def _peak_flops() -> float:
+    """Of float32 multiply-adds that stay in registers, on all threads."""
+    steps = 2_000_000
+    return native.host.multiply_add(steps) / best_seconds(lambda: native.host.multiply_add(steps))
+
+
+def _mm_flops() -> float:
     matrix = torch.randn(2048, 2048)
-    return best_seconds(lambda: matrix @ matrix, 1.0) / (2 * 2048**3)
+    return 2 * 2048**3 / best_seconds(lambda: matrix @ matrix, 1.0)
 
 
 def compare_engines(args: argparse.Namespace, voxels: np.ndarray) -> dict[str, dict[str, float]]:
-    names = [*args.engines, "mm rate"]
+    names = [*args.engines, "FMA peak"]
     extra = ["spconv / ours"] * ("spconv" in names)
     widths = print_header(
-        ["work", *(f"{name} ms" for name in names), *extra, "peak MB, in that order"], 10
+        ["work", *(f"{name} ms" for name in names), *extra, "peak MB, in that order"], 15
     )
     table = {}
     for work in args.work:
-        engines = ["sparseengine"] if work == "unet_fused" else args.engines
+        engines = ["sparseengine"] if work in OURS_ALONE else args.engines
         results: dict[str, Result] = {}
         for engine in engines * args.rounds:  # In turn, so that noise falls on all alike.
             result = measure(engine, work, voxels)
             results[engine] = min(result, results.get(engine, result))
         times = table[work] = {engine: result.seconds for engine, result in results.items()}
         if flops := useful_flops(work, as_sites(voxels)):
-            times["mm rate"] = flops * _mm_seconds_per_flop()
+            times["FMA peak"] = flops / _peak_flops()
         ratio = f"{times['spconv'] / times['sparseengine']:.1f}" if "spconv" in times else ""
         peaks = " / ".join(f"{result.peak_mb:.0f}" for result in results.values())
         print_row(
@@ -122,14 +128,16 @@ def main() -> None:
         parser.error(str(error))
 
     machine = f"{torch.get_num_threads()} threads, {native.host.instruction_set()}"
-    title = f"{len(voxels):,} voxels, float32, {machine}"
+    title = f"{len(voxels):,} voxels, {machine}"
     print(f"{args.scan or 'A made-up sweep'}: {title}")
+    print(f"FMA peak: {_peak_flops() / 1e9:.0f} GFLOPS; torch.mm: {_mm_flops() / 1e9:.0f} GFLOPS")
     for part in args.parts:
         print()
         if part == "engines":
             table = compare_engines(args, voxels)
             if args.chart:
-                chart.draw(table, title, args.chart)
+                compared = {work: times for work, times in table.items() if work not in OURS_ALONE}
+                chart.draw(compared or table, title, args.chart)
         elif part == "conditions":
             vary_conditions(args, voxels)
         elif part == "overhead":

@@ -4,7 +4,12 @@ from __future__ import annotations
 
 from pathlib import Path
 
-COLOURS = {"sparseengine": "#1b6ec2", "spconv": "#e08a1e", "torch": "#9a9a9a", "mm rate": "#3c3c3c"}
+COLOURS = {
+    "sparseengine": "#1b6ec2",
+    "spconv": "#e08a1e",
+    "torch": "#9a9a9a",
+    "FMA peak": "#3c3c3c",
+}
 
 
 def draw(seconds: dict[str, dict[str, float]], title: str, path: Path) -> None:

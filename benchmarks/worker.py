@@ -23,7 +23,7 @@ from .workloads import prepare
 class Result(NamedTuple):
     seconds: float
     peak_mb: float
-    start_mb: float  # The peak before the first run: imports, weights and inputs.
+    start_mb: float  # Before the first run: imports, weights and inputs.
 
 
 def _peak_mb() -> float:
@@ -31,6 +31,12 @@ def _peak_mb() -> float:
     if status.exists():  # On Linux, ru_maxrss starts from the parent's.
         return int(status.read_text().partition("VmHWM:")[2].split()[0]) / 1024
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+
+
+def _forget_peak() -> None:
+    """Preparing a model can take more memory than running it."""
+    if sys.platform == "linux":
+        Path("/proc/self/clear_refs").write_text("5")
 
 
 def measure(
@@ -57,5 +63,6 @@ def measure(
 if __name__ == "__main__":
     torch.manual_seed(0)
     run = prepare(ENGINES[sys.argv[1]](), sys.argv[2], as_sites(np.load(sys.argv[3])))
+    _forget_peak()
     start = _peak_mb()
     print(json.dumps([best_seconds(run), _peak_mb(), start]))

@@ -92,14 +92,10 @@ def test_sums_are_those_of_integers(device, size, stride, depth, groups, zero_po
     assert torch.equal(got.cpu(), want.to(dtype))
 
 
-@pytest.mark.parametrize("name", native.host.instruction_sets())
 @pytest.mark.parametrize(
     ("depth", "width", "zero_point"), [(16, 5, 0), (35, 70, 255), (66, 32, 77)]
 )
-def test_each_instruction_set_sums_the_extremes_exactly(request, name, depth, width, zero_point):
-    before = native.host.instruction_set()
-    request.addfinalizer(lambda: native.host.use_instruction_set(before))
-    native.host.use_instruction_set(name)
+def test_each_instruction_set_sums_the_extremes_exactly(instruction_set, depth, width, zero_point):
     offsets, pairs, rows = maps(scan(), 3, 1)
     # The lowest and the highest level, and pairs of weights at their limit.
     features = torch.randint(-1, 2, (rows, depth)) * 300.0
@@ -109,6 +105,37 @@ def test_each_instruction_set_sums_the_extremes_exactly(request, name, depth, wi
     factor, scale = torch.ones(depth), torch.ones(width)
     got = quantized_gemm(features, weight, offsets, factor, zero_point, scale, *NO_EPILOGUE)
     assert torch.equal(got.long(), integer_sums(features, weight, factor, zero_point, pairs, rows))
+
+
+@pytest.mark.parametrize(("groups", "depth"), [(1, 24), (2, 16), (1, 400)])
+@pytest.mark.parametrize("sign", [1, -1])
+def test_rows_at_the_limit_of_16_bit_sums_are_exact(instruction_set, sign, groups, depth):
+    offsets, pairs, rows = maps(scan(), 3, 1)
+    # Levels four channels apart add up to 255, and in every third row, at one place, to more.
+    first = torch.randint(1, 255, (rows, groups * depth // 8, 1, 1)).expand(-1, -1, 1, 4)
+    features = torch.cat([first, 255 - first], 2).flatten(1).float()
+    for row in range(0, rows, 3):
+        place = torch.randint(groups * depth // 2, ()) * 2
+        features[row, place : place + 2] = 255
+    weight = torch.full((27, depth, groups, 37), 64 * sign, dtype=torch.int8)
+    factor, scale = torch.ones(groups * depth), torch.ones(groups * 37)
+    got = quantized_gemm(features, weight, offsets, factor, 0, scale, *NO_EPILOGUE)
+    assert torch.equal(got, integer_sums(features, weight, factor, 0, pairs, rows).float())
+
+
+def test_packed_weights_follow_their_tensor_and_the_instruction_set(instruction_set):
+    offsets, pairs, rows = maps(scan(), 3, 1)
+    features, factor = torch.randint(256, (rows, 16)).float(), torch.ones(16)
+    weight = torch.zeros(27, 16, 1, 16, dtype=torch.int8)
+    for change in (
+        lambda: weight.random_(-64, 65),
+        lambda: native.host.use_instruction_set("portable"),
+        lambda: weight[13, 2].fill_(5),
+        lambda: setattr(weight, "data", weight.flip(0)),
+    ):
+        change()
+        got = quantized_gemm(features, weight, offsets, factor, 0, factor, *NO_EPILOGUE)
+        assert torch.equal(got.long(), integer_sums(features, weight, factor, 0, pairs, rows))
 
 
 @every_backend

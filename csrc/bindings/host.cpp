@@ -68,7 +68,8 @@ void bind_runtime(py::module_& module) {
 #ifndef __CUDACC__
   watch_signals();
   module.def("borrow_openmp", &borrow_openmp);
-  module.def("advise_huge_pages", [](std::uintptr_t address, int64_t bytes) {
+  module.def("prepare_pages", [](std::uintptr_t address, int64_t bytes) {
+    release_heap_beside(bytes);
     advise_huge_pages(reinterpret_cast<void*>(address), bytes);
   });
   module.def("discard_pages", [](std::uintptr_t address, int64_t bytes) {

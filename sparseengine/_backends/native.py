@@ -77,7 +77,7 @@ host.borrow_openmp(OPENMP_ENTRY)
 if _forced := os.environ.get("SPARSEENGINE_ISA"):
     host.use_instruction_set(_forced)
 _REUSES_BLOCKS = _wants_block_cache() and COUNTS_STORAGE_USERS
-outputs = OutputCache(host.advise_huge_pages, host.discard_pages)
+outputs = OutputCache(host.prepare_pages, host.discard_pages)
 # Whether this torch serves GPUs for which there is no compiled module.
 LACKS_CUDA_MODULE = bool(
     torch.version.hip

@@ -3,8 +3,14 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <atomic>
+#include <chrono>
 #include <cstdlib>
 #include <new>
+
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
 
 namespace se {
 namespace {
@@ -22,6 +28,18 @@ void advise(void* address, int64_t bytes, std::uintptr_t page, int advice) {
 void advise_huge_pages([[maybe_unused]] void* address, [[maybe_unused]] int64_t bytes) {
 #ifdef MADV_HUGEPAGE
   advise(address, bytes, 2 << 20, MADV_HUGEPAGE);
+#endif
+}
+
+void release_heap_beside([[maybe_unused]] int64_t bytes) {
+#ifdef __GLIBC__
+  using Clock = std::chrono::steady_clock;
+  constexpr int64_t kAlwaysMapped = 32 << 20;
+  static std::atomic<Clock::time_point> next_turn{Clock::time_point()};
+  const Clock::time_point start = Clock::now();
+  if (bytes < kAlwaysMapped || start < next_turn.load()) return;
+  malloc_trim(0);
+  next_turn = start + 30 * (Clock::now() - start);  // A heap in many pieces takes long.
 #endif
 }
 

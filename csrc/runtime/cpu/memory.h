@@ -9,6 +9,10 @@ namespace se {
 // Asks for huge pages under a fresh allocation, where the system offers them.
 void advise_huge_pages(void* address, int64_t bytes);
 
+// Hands back the free pages of malloc's heap, if an allocation of this size is too large to use
+// them. They would otherwise add to the process's peak.
+void release_heap_beside(int64_t bytes);
+
 // Hands the pages of an allocation back to the system before it is freed; malloc might keep them.
 void discard_pages(void* address, int64_t bytes);
 
