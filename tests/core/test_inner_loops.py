@@ -1,4 +1,4 @@
-"""Reads the machine code of the convolution's inner loops, which a compiler can spoil in silence."""
+"""Reads the machine code of the inner loops, which a compiler can spoil in silence."""
 
 import os
 import platform
