@@ -235,3 +235,17 @@ def test_the_copy_never_runs_the_original(change):
     got = se.fuse(model)(x).features
     assert model[1].num_batches_tracked == 0 and seen == [True]
     assert torch.equal(got, model.eval()(x).features)
+
+
+@pytest.mark.parametrize("prepare", [se.fuse, nn.Module.eval])
+@pytest.mark.parametrize("grad", [False, True])
+@pytest.mark.parametrize(
+    ("stored", "cast"), [(torch.float16, torch.bfloat16), (torch.bfloat16, torch.float16)], ids=str
+)
+def test_a_half_model_runs_under_autocast_to_the_other_half_type(stored, cast, grad, prepare):
+    model, x = trained(chain(), "cpu").eval(), scan("cpu")
+    want = model(x).features
+    with torch.set_grad_enabled(grad), torch.autocast("cpu", cast):
+        got = prepare(model.to(stored))(x.to(stored)).features
+    assert got.dtype == cast
+    assert (got - want).norm() < 0.03 * want.norm()

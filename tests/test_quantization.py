@@ -216,6 +216,35 @@ def test_ranges_come_from_all_inputs_and_dead_channels_may_wake():
     assert_near(small(x).features, layer(x).features)
 
 
+@pytest.mark.parametrize("groups", [1, 2])
+def test_a_channels_unit_does_not_matter(groups):
+    model, x = se.nn.Conv(16 * groups, 16, bias=False, groups=groups), scan(16 * groups)
+    with torch.no_grad():
+        x.features[:, 0] *= 65535
+        model.weight[:, 0, : 16 // groups] /= 65535
+        x.features[:, 1] = 0
+        model.weight[:, 1, : 16 // groups] *= 1000
+        model.weight[:, 2] = 0
+    assert_near(se.quantize(model, x)(x).features, model(x).features, 0.02)
+
+
+def test_calibration_leaves_no_state_in_the_copy():
+    model = nn.Sequential(se.nn.Conv(16, 4))
+    model.register_buffer("calls", torch.zeros(()))
+    model.register_forward_pre_hook(lambda module, _: setattr(module, "calls", module.calls + 1))
+    small = se.quantize(model, [scan(), scan()])
+    assert small.calls == 0
+    small(scan())
+    assert small.calls == 1
+
+
+def test_functional_call_takes_another_zero_point():
+    model, x = se.nn.Conv(16, 8), scan()
+    signed, positive = (se.quantize(model, x.with_features(f)) for f in (x.features, x.features**2))
+    got = torch.func.functional_call(signed, positive.state_dict(), (x,))
+    assert torch.equal(got.features, positive(x).features)
+
+
 def test_minkowski_layers():
     model = nn.Sequential(
         ME.MinkowskiConvolution(16, 24, 3, bias=True, dimension=3),
@@ -280,9 +309,11 @@ class Medley(nn.Module):
         return self.depthwise(self.normed(x)) * gain
 
 
+@pytest.mark.filterwarnings("ignore:these weights stay")
 def test_code_that_needs_float_weights_keeps_them():
     model, x = Medley(), scan()
-    small = assert_quantizes(model, x, ["doubled", "shared", "alias"])
+    with pytest.warns(UserWarning, match="as other code uses them: .*borrowed.weight"):
+        small = assert_quantizes(model, x, ["doubled", "shared", "alias"])
     assert small.alias is small.shared and type(small.borrowed.weight) is nn.Parameter
     restored = se.quantize(Medley(), state_dict=small.state_dict())
     assert torch.equal(restored(x).features, small(x).features)

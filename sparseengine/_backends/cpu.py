@@ -9,7 +9,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from .._torch.private import write_count
 from . import native, portable
-from .layout import accumulator, prepared
+from .layout import accumulator, prepared, stacked
 
 if TYPE_CHECKING:
     from .._C import KeptWeights
@@ -35,7 +35,7 @@ def _bias(bias: torch.Tensor | None) -> torch.Tensor | None:
 def _norm(norm: Norm | None) -> torch.Tensor | None:
     if norm is None:
         return None
-    return prepared((torch.stack(norm) if isinstance(norm, tuple) else norm).double())
+    return prepared((stacked(norm) if isinstance(norm, tuple) else norm).double())
 
 
 def gather_gemm(

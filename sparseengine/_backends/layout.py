@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import overload
 
 import torch
 
 from . import native
+
+_HALVES = torch.float16, torch.bfloat16
 
 
 def accumulator(dtype: torch.dtype) -> torch.dtype:
@@ -23,3 +26,8 @@ def prepared(tensor: torch.Tensor | None) -> torch.Tensor | None:
     if tensor is None or (tensor.is_contiguous() and not tensor.is_neg()):
         return tensor
     return native.empty(tensor.shape, tensor.dtype, tensor.device).copy_(tensor.detach())
+
+
+def stacked(parts: Sequence[torch.Tensor]) -> torch.Tensor:
+    """`torch.stack`, which under autocast would refuse the other half type."""
+    return torch.stack([part.float() if part.dtype in _HALVES else part for part in parts])

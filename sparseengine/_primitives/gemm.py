@@ -16,6 +16,7 @@ from torch import Tensor
 
 from .._arguments import check_features, check_like, check_tensor
 from .._backends.dispatch import gemm_backend
+from .._backends.layout import stacked
 from .._backends.protocol import Norm
 from .._coords.offset_map import AnyOffsetMap, checked
 from .._coords.pairs import Pairs
@@ -182,7 +183,7 @@ class GatherGemm(Primitive):
         negative_slope: float | None,
     ) -> Sequence[Any]:
         pairs = offsets.pairs().tensors()
-        norm = torch.stack(norm) if isinstance(norm, tuple) else norm
+        norm = stacked(norm) if isinstance(norm, tuple) else norm
         return features, weight, bias, residual, negative_slope, *pairs, norm, eps
 
     @staticmethod

@@ -22,6 +22,7 @@ from torch import Tensor
 
 from .._arguments import check_features, check_like, check_tensor
 from .._backends.dispatch import gemm_backend
+from .._backends.layout import stacked
 from .._backends.protocol import Norm
 from .._coords.offset_map import AnyOffsetMap, checked
 from .define import Gradients, Primitive, define
@@ -144,7 +145,7 @@ class QuantizedGemm(Primitive):
         residual: Tensor | None,
         negative_slope: float | None,
     ) -> Sequence[Any]:
-        norm = torch.stack(norm) if isinstance(norm, tuple) else norm
+        norm = stacked(norm) if isinstance(norm, tuple) else norm
         epilogue = bias, norm, eps, residual, negative_slope
         pairs = offsets.pairs().tensors()
         return features, weight, input_factor, zero_point, scale, *epilogue, *pairs

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -83,13 +83,20 @@ def _run(model: nn.Module, example: Any, number: int) -> None:
             model(*(example if is_several else [example]))
     except (TypeError, ValueError, AttributeError) as error:
         given = f"a tuple of {len(example)} arguments" if is_several else describe(example)
+        if isinstance(example, list):  # As a DataLoader makes of tuples.
+            given += ", as one argument; for several, pass map(tuple, inputs)"
         raise (ValueError if isinstance(error, ValueError) else TypeError)(
             f"the model fails on calibration input {number} ({given}): {error}"
         ) from error
 
 
-def observe(model: nn.Module, layers: Sequence[Candidate], inputs: Any) -> list[Observer]:
-    """One observer for each layer, after the model has run on all of `inputs`."""
+class Observation(NamedTuple):
+    is_read: bool
+    extremes: Tensor | None
+
+
+def observe(model: nn.Module, layers: Sequence[Candidate], inputs: Any) -> list[Observation]:
+    """What each layer sees as the model runs on all of `inputs`. The model is of no use after."""
     observers, number = [Observer.of(layer) for layer in layers], -1
     for layer, observer in zip(layers, observers, strict=True):
         layer.put(observer)
@@ -104,9 +111,10 @@ def observe(model: nn.Module, layers: Sequence[Candidate], inputs: Any) -> list[
                 )
     if number < 0:
         raise ValueError("calibration_inputs is empty; quantize needs at least one typical input")
-    for layer, observer in zip(layers, observers, strict=True):
-        if getattr(layer.layer, layer.attribute) is observer:
-            layer.put(layer.weight)
-        else:  # The model has assigned a weight of its own.
-            observer.is_read = True
-    return observers
+    # A model may also have assigned a weight of its own.
+    return [
+        Observation(
+            seen.is_read or getattr(layer.layer, layer.attribute) is not seen, seen.extremes
+        )
+        for layer, seen in zip(layers, observers, strict=True)
+    ]

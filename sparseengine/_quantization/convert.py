@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from .._arguments import describe
 from ..fusion import fuse
 from ..nn._int8 import Int8Weight
-from .calibration import observe
+from .calibration import Observation, observe
 from .layers import MIN_DEPTH, Candidate, candidates
 from .rounding import blank, rounded
 
@@ -23,18 +23,30 @@ def _has_int8(model: nn.Module) -> bool:
     return any(isinstance(module, Int8Weight) for module in model.modules())
 
 
-def _calibrate(model: nn.Module, layers: list[Candidate], inputs: Any) -> None:
-    observers = observe(model, layers, inputs)
+def _frozen(model: _Model) -> tuple[_Model, list[Candidate]]:
+    with torch.inference_mode(False):  # The copy must also work outside the caller's mode.
+        frozen = fuse(model)
+        return frozen, candidates(frozen)
+
+
+def _round(model: nn.Module, layers: list[Candidate], observations: list[Observation]) -> None:
     lacks_range = False
     with torch.inference_mode(False):
-        for layer, observer in zip(layers, observers, strict=True):
-            if observer.is_read or not layer.weight.isfinite().all():
+        for layer, (is_read, extremes) in zip(layers, observations, strict=True):
+            if is_read or not layer.weight.isfinite().all():
                 continue
-            if observer.extremes is not None and observer.extremes.any():
-                layer.put(rounded(layer, observer.extremes))
+            if extremes is not None and extremes.any():
+                layer.put(rounded(layer, extremes))
             else:
                 lacks_range = True
     if _has_int8(model):
+        if read := [
+            layer.name for layer, seen in zip(layers, observations, strict=True) if seen.is_read
+        ]:
+            warnings.warn(
+                f"these weights stay in floating point, as other code uses them: {', '.join(read)}",
+                stacklevel=3,
+            )
         return
     if lacks_range:
         raise ValueError(
@@ -82,7 +94,7 @@ def quantize(
     Args:
         model: Any module, of native, MinkowskiEngine or spconv layers, in float32, float16 or
             bfloat16. It is not changed. Layers that are in int8 already stay as they are.
-        calibration_inputs: An iterable of typical inputs, on each of which the copy is called once.
+        calibration_inputs: An iterable of typical inputs, on each of which a copy is called once.
             A tuple among them stands for several arguments. A single sparse tensor or field may be
             given as it is.
         state_dict: In place of `calibration_inputs`, the state dict of an earlier result. `model`
@@ -105,11 +117,12 @@ def quantize(
         raise TypeError(f"quantize takes a torch.nn.Module, got {type(model).__name__}")
     if (calibration_inputs is None) == (state_dict is None):
         raise TypeError("quantize takes either calibration_inputs or state_dict=")
-    with torch.inference_mode(False):  # The copy must also work outside the caller's mode.
-        frozen = fuse(model)
-        layers = candidates(frozen)
     if state_dict is None:
-        _calibrate(frozen, layers, calibration_inputs)
+        # On a copy of its own, since a model may keep state from call to call.
+        observations = observe(*_frozen(model), calibration_inputs)
+        frozen, layers = _frozen(model)
+        _round(frozen, layers, observations)
     else:
+        frozen, layers = _frozen(model)
         _restore(frozen, layers, state_dict)
     return frozen

@@ -12,7 +12,7 @@ from .._primitives.quantized import MAX_PAIR, largest_pairs
 from ..nn._int8 import Int8Weight
 from .layers import Candidate
 
-_LEAST_STEP = 1e-30  # Its inverse must fit float32.
+_LEAST_STEP = 1e-30  # It and its inverse must fit float32.
 # Later inputs exceed the calibrated range, and clamping them costs more than coarser steps do.
 _HEADROOM = 1.5
 
@@ -28,25 +28,30 @@ def _tightest_steps(extremes: Tensor) -> tuple[Tensor, int]:
     return steps[best], best + 1
 
 
-def _input_steps(extremes: Tensor) -> tuple[Tensor, int]:
-    """Halfway, on a log scale, between each channel's own step and the layer's widest.
+def _input_steps(extremes: Tensor, weight: Tensor) -> tuple[Tensor, int]:
+    """Halfway, on a log scale, between each channel's own step and its group's widest.
 
     Its own would clamp a channel that happened to be quiet in calibration, and one step for all
     would waste the levels of a faint one. A channel that stayed zero may take any range later.
+    Steps are compared by their effect on the output, so that a channel's unit does not matter.
     """
-    tightest, zero_point = _tightest_steps(extremes)
-    widest = tightest.max()
-    steps = (torch.where(tightest > 0, tightest, widest) * widest).sqrt() * _HEADROOM
-    return steps.clamp(min=_LEAST_STEP), zero_point
+    gains = torch.linalg.vector_norm(weight, dim=(0, 3)).T.flatten()
+    tightest, zero_point = _tightest_steps(extremes * gains)
+    tightest = tightest.view(weight.shape[2], -1)
+    widest = tightest.amax(1, keepdim=True)
+    steps = (torch.where(tightest > 0, tightest, widest) * widest).sqrt().flatten() / gains
+    steps = torch.where(steps > 0, steps * _HEADROOM, 1)  # Also for a channel without weights.
+    return steps.clamp(_LEAST_STEP, 1 / _LEAST_STEP), zero_point
 
 
 def rounded(layer: Candidate, extremes: Tensor) -> Int8Weight:
     """`extremes` [2, in] has the least and the greatest value of each input channel."""
-    steps, zero_point = _input_steps(extremes.cpu().double())
+    weight = layer.grouped.cpu().double()
+    steps, zero_point = _input_steps(extremes.cpu().double(), weight)
     input_factor = (1 / steps).float()
     _, depth, groups, _ = layer.grouped.shape
     # With the steps in the weights, all terms of a sum have one unit.
-    weight = layer.grouped.cpu().double() / input_factor.view(groups, depth).T[:, :, None]
+    weight = weight / input_factor.view(groups, depth).T[:, :, None]
     scale = largest_pairs(weight) / (MAX_PAIR - 1)  # Rounding may add one to a pair.
     integers = (weight / torch.where(scale > 0, scale, 1)).round().to(torch.int8).contiguous()
     return Int8Weight(layer.weight, integers, input_factor, zero_point, scale.flatten().float())

@@ -15,7 +15,7 @@ from .._arguments import (
     integer,
     real,
 )
-from .._backends.layout import accumulator
+from .._backends.layout import accumulator, stacked
 from .._coords.row_map import RowMap
 from .._primitives.define import wants_gradient
 from .._primitives.norm import Measured, Sharing, at_least_one, moments, normalize, row_counts
@@ -228,7 +228,7 @@ def batch_norm(
         return like(x, out)
     if running_mean is None or running_var is None:
         raise ValueError("batch norm needs running_mean and running_var unless training=True")
-    statistics = _Statistics(*torch.stack([running_mean, running_var]).detach().double()[:, None])
+    statistics = _Statistics(*stacked([running_mean, running_var]).detach().double()[:, None])
     return like(x, _normalize(features, weight, bias, added, statistics, eps, bool(relu)))
 
 

@@ -14,6 +14,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from .._backends.layout import stacked
 from .._backends.protocol import Norm
 from .._primitives.define import wants_gradient
 from .._torch.private import has_hooks, keep_from_replicas
@@ -84,7 +85,7 @@ def _statistics(norm: Any) -> Norm:
     bias = torch.zeros_like(mean) if norm.bias is None else norm.bias
     parts = mean, norm.running_var, weight, bias
     # Autograd does not look into a tuple, but on a GPU stacking costs a launch.
-    return torch.stack(parts) if torch.is_grad_enabled() else parts
+    return stacked(parts) if torch.is_grad_enabled() else parts
 
 
 @untraced_if_live

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from .._coords.offset_map import AnyOffsetMap
 from .._primitives.quantized import MAX_PAIR, largest_pairs, quantized_gemm
+from .._torch.tracing import is_traced
 from ..functional._gemm import WeightStandIn
 
 # The layers that take a `WeightStandIn`, with the name of their weight. Each has
@@ -45,7 +46,7 @@ class Int8Weight(nn.Module, WeightStandIn):
         self.register_buffer("input_factor", input_factor.to(device))
         self.register_buffer("zero_point", torch.tensor(zero_point, dtype=torch.uint8).to(device))
         self.register_buffer("scale", scale.to(device))
-        self._zero_point = zero_point  # Reading the buffer would wait for a GPU.
+        self._zero_point = zero_point  # Reading the buffer would wait for a GPU, or end a graph.
         self.eval()
 
     @property
@@ -57,8 +58,10 @@ class Int8Weight(nn.Module, WeightStandIn):
         return self.empty.device
 
     def convolve(self, features: Tensor, offsets: AnyOffsetMap, *rest: Any) -> Tensor:
+        is_readable = features.is_cpu and not is_traced(features)
+        zero_point = int(self.zero_point) if is_readable else self._zero_point
         return quantized_gemm(
-            features, self.integers, offsets, self.input_factor, self._zero_point, self.scale, *rest
+            features, self.integers, offsets, self.input_factor, zero_point, self.scale, *rest
         )
 
     def centre(self) -> Tensor:

@@ -8,6 +8,7 @@ import sparseengine as se
 from core.cases import gradients, key_of, threads
 from core.test_kernels import scene, whole_numbers
 from sparseengine import functional as F
+from work import native_work
 
 # Groups, then the channels of each: one slice and several, one panel and several, and padding.
 CHANNELS = [(1, 16, 64), (1, 96, 96), (1, 71, 45), (1, 200, 160), (2, 40, 48)]
@@ -35,6 +36,21 @@ def operands(rows, groups, depth, width, draw):
         values *= torch.rand(values.shape) < 0.2
         values[::7] = values[:, 3] = 0
     return features, draw(8, depth, groups * width), grad
+
+
+@pytest.mark.parametrize("rows", ROWS)
+@pytest.mark.parametrize("channels", CHANNELS, ids=str)
+def test_each_pass_skips_if_its_input_has_zeros(instruction_set, channels, rows):
+    sites, _, pairs = scene(rows, 2, 1)
+    features, weight, grad = operands(len(sites), *channels, torch.randn)
+
+    def steps(features, grad):
+        with native_work() as work:
+            convolved(sites, features, weight, grad, channels[0])
+        return work.steps
+
+    dense = steps(features + 1, grad + 1)
+    assert steps(features, grad + 1) - dense == 2 * len(pairs)  # Forward, and the weight gradient.
 
 
 @pytest.mark.parametrize(

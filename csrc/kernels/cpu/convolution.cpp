@@ -4,6 +4,7 @@
 
 #include "kernels/cpu/gemm.h"
 #include "kernels/cpu/layout.h"
+#include "runtime/work.h"
 
 namespace se {
 namespace {
@@ -27,6 +28,7 @@ void convolve(Executor& ex, const simd::Gemm& gemm, simd::Convolution job) {
   job.fetch_weights = (job.packed || job.skip_zeros) &&
                       pairs.volume * channels.words * row_bytes > kCachedWeightBytes;
 
+  if (job.skip_zeros) count_steps(pairs.starts[pairs.volume]);
   const int64_t fitting = kBlockBytes / (sum_bytes + job.row_bytes);
   int64_t blocks = ceil_div(rows, std::clamp(fitting, kMinBlockRows, kMaxBlockRows));
   // With few rows, threads share out the columns first: each then reads only its part of the

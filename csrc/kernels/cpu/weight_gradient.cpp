@@ -3,6 +3,7 @@
 // count, by offset and by input channel, never divide a sum.
 #include "kernels/cpu/gemm.h"
 #include "kernels/cpu/layout.h"
+#include "runtime/work.h"
 
 namespace se {
 namespace {
@@ -100,6 +101,7 @@ void weight_gradient(Executor& ex, const Tensor& features, const Tensor& grad, c
                            groups * width * kDTypeBytes[int(dtype)],
                            false};
   job.skip_zeros = skipping_pays(gemm, job.channels, features);
+  if (job.skip_zeros) count_steps(job.pairs.starts[volume]);
   dispatch_real(real_of(dtype), [&](auto tag) {
     accumulate(ex, gemm, job, out.data<decltype(tag)>("out", {volume, depth, groups, width}));
   });
