@@ -1,7 +1,9 @@
 """int8 inference: exact sums, models that stay close to their originals, and stored forms."""
 
 import copy
+import gc
 import io
+import weakref
 from unittest import mock
 
 import pytest
@@ -236,6 +238,15 @@ def test_calibration_leaves_no_state_in_the_copy():
     assert small.calls == 0
     small(scan())
     assert small.calls == 1
+
+
+def test_the_float_model_is_freed_without_a_garbage_collection(request):
+    request.addfinalizer(gc.enable)
+    gc.disable()
+    model = se.nn.Conv(16, 4)
+    weight = weakref.ref(model.weight)
+    model = se.quantize(model, scan())
+    assert weight() is None
 
 
 def test_functional_call_takes_another_zero_point():

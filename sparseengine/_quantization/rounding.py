@@ -15,6 +15,7 @@ from .layers import Candidate
 _LEAST_STEP = 1e-30  # It and its inverse must fit float32.
 # Later inputs exceed the calibrated range, and clamping them costs more than coarser steps do.
 _HEADROOM = 1.5
+_PART_SIZE = 1 << 15
 
 
 def _tightest_steps(extremes: Tensor) -> tuple[Tensor, int]:
@@ -28,32 +29,37 @@ def _tightest_steps(extremes: Tensor) -> tuple[Tensor, int]:
     return steps[best], best + 1
 
 
-def _input_steps(extremes: Tensor, weight: Tensor) -> tuple[Tensor, int]:
+def _input_steps(extremes: Tensor, gains: Tensor) -> tuple[Tensor, int]:
     """Halfway, on a log scale, between each channel's own step and its group's widest.
 
     Its own would clamp a channel that happened to be quiet in calibration, and one step for all
     would waste the levels of a faint one. A channel that stayed zero may take any range later.
-    Steps are compared by their effect on the output, so that a channel's unit does not matter.
+    Steps are compared by their effect on the output, so that a channel's unit does not matter:
+    `gains` [groups, in / groups] has the norm of each channel's weights.
     """
-    gains = torch.linalg.vector_norm(weight, dim=(0, 3)).T.flatten()
-    tightest, zero_point = _tightest_steps(extremes * gains)
-    tightest = tightest.view(weight.shape[2], -1)
+    tightest, zero_point = _tightest_steps(extremes * gains.flatten())
+    tightest = tightest.view_as(gains)
     widest = tightest.amax(1, keepdim=True)
-    steps = (torch.where(tightest > 0, tightest, widest) * widest).sqrt().flatten() / gains
+    steps = (torch.where(tightest > 0, tightest, widest) * widest).sqrt().div(gains).flatten()
     steps = torch.where(steps > 0, steps * _HEADROOM, 1)  # Also for a channel without weights.
     return steps.clamp(_LEAST_STEP, 1 / _LEAST_STEP), zero_point
 
 
 def rounded(layer: Candidate, extremes: Tensor) -> Int8Weight:
     """`extremes` [2, in] has the least and the greatest value of each input channel."""
-    weight = layer.grouped.cpu().double()
-    steps, zero_point = _input_steps(extremes.cpu().double(), weight)
+    # A few offsets at a time: whole weights in float64 would take several times the model's memory.
+    offsets = max(1, _PART_SIZE // layer.grouped[0].numel())
+    parts = layer.grouped.cpu().split(offsets)
+    gains = torch.stack([part.double().square().sum((0, 3)).T for part in parts]).sum(0).sqrt()
+    steps, zero_point = _input_steps(extremes.cpu().double(), gains)
     input_factor = (1 / steps).float()
-    _, depth, groups, _ = layer.grouped.shape
     # With the steps in the weights, all terms of a sum have one unit.
-    weight = weight / input_factor.view(groups, depth).T[:, :, None]
-    scale = largest_pairs(weight) / (MAX_PAIR - 1)  # Rounding may add one to a pair.
-    integers = (weight / torch.where(scale > 0, scale, 1)).round().to(torch.int8).contiguous()
+    factor = input_factor.double().view_as(gains).T[:, :, None]
+    largest = torch.stack([largest_pairs(part / factor) for part in parts]).amax(0)
+    scale = largest / (MAX_PAIR - 1)  # Rounding may add one to a pair.
+    integers = torch.empty(layer.grouped.shape, dtype=torch.int8, device="cpu")
+    for part, to in zip(parts, integers.split(offsets), strict=True):
+        to.copy_((part / factor / torch.where(scale > 0, scale, 1)).round())
     return Int8Weight(layer.weight, integers, input_factor, zero_point, scale.flatten().float())
 
 

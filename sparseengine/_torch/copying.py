@@ -86,4 +86,7 @@ def whole_copy(model: _T) -> _T:
         for place, value in list(places):
             if _parts(value) and (mended := rebound(value)) is not value:
                 holder[place] = mended
+    # `rebound` refers to itself, and would keep both models until a garbage collection.
+    memo.clear()
+    known.clear()
     return result
