@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from .._arguments import describe
+from .._torch.copying import whole_copy
 from ..fusion import fuse
 from ..nn._int8 import Int8Weight
 from .calibration import Observation, observe
@@ -27,6 +28,15 @@ def _frozen(model: _Model) -> tuple[_Model, list[Candidate]]:
     with torch.inference_mode(False):  # The copy must also work outside the caller's mode.
         frozen = fuse(model)
         return frozen, candidates(frozen)
+
+
+def _observed(model: nn.Module, inputs: Any) -> list[Observation]:
+    """On a copy of its own, since a model may keep state from call to call."""
+    with torch.inference_mode(False):
+        copy = whole_copy(model)
+        copy.eval()
+        layers = candidates(copy.requires_grad_(False))
+    return observe(copy, layers, inputs)
 
 
 def _round(model: nn.Module, layers: list[Candidate], observations: list[Observation]) -> None:
@@ -118,8 +128,7 @@ def quantize(
     if (calibration_inputs is None) == (state_dict is None):
         raise TypeError("quantize takes either calibration_inputs or state_dict=")
     if state_dict is None:
-        # On a copy of its own, since a model may keep state from call to call.
-        observations = observe(*_frozen(model), calibration_inputs)
+        observations = _observed(model, calibration_inputs)
         frozen, layers = _frozen(model)
         _round(frozen, layers, observations)
     else:
