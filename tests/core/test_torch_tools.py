@@ -178,6 +178,7 @@ from core.test_torch_tools import ME, line, se, spconv
 
 os.environ["GLOO_SOCKET_IFNAME"] = "lo"
 dist.init_process_group("gloo", {(tmp_path / "store").as_uri()!r}, rank=0, world_size=1)
+torch.manual_seed(0)  # In bfloat16, some draws put a ReLU's input on the other side of zero.
 mesh, x = init_device_mesh("cpu", (1,)), line()
 for layer, given in [
     (se.nn.BasicBlock(4, 4), x),
