@@ -170,8 +170,11 @@ def test_the_epilogue_follows_and_bad_values_spoil_what_reads_them(device, bad):
 
 @pytest.mark.devices("cpu", "foreign", "cuda")
 def test_a_network_stays_close_keeps_its_epilogues_and_shrinks(device):
-    model, x = unet().to(device), scan(3, device=device)
-    small = se.quantize(model, (scan(3, device=device) for _ in range(2)))
+    # The made-up device's weights are of a tensor subclass, which quantize leaves alone.
+    home = "cpu" if device.type == "foreign" else device
+    model, x = unet().to(home), scan(3, device=device)
+    small = se.quantize(model, (scan(3, device=home) for _ in range(2))).to(device)
+    model.to(device)
     convs = [n for n, m in model.named_modules() if isinstance(m, se.nn.Conv | se.nn.ConvTranspose)]
     assert in_int8(small) == convs[1:]  # All but the narrow stem.
     assert all(type(small.get_submodule(name)) is type(m) for name, m in model.named_modules())

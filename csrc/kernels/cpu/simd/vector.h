@@ -6,7 +6,9 @@
 
 template <class T>
 struct VectorOf {
-  typedef T Type __attribute__((vector_size(kVectorBytes)));
+  // Clang forms this for the half types too, before it chooses the overloads in halves.h.
+  using Lane = std::conditional_t<std::is_arithmetic_v<T>, T, float>;
+  typedef Lane Type __attribute__((vector_size(kVectorBytes)));
   // For memory. Not memcpy, which GCC turns into 16-byte moves through the stack under AVX2.
   struct __attribute__((packed, may_alias)) Unaligned {
     Type value;
