@@ -35,6 +35,28 @@ def _check_input(features: Tensor, offsets: AnyOffsetMap) -> int:
     return channels
 
 
+def _check_epilogue(
+    features: Tensor,
+    rows: int,
+    channels: int,
+    norm: Norm | None,
+    residual: Tensor | None,
+    negative_slope: float | None,
+) -> None:
+    if isinstance(norm, tuple):
+        wanted, device = (channels,), features.device
+        for part in norm:
+            if part.shape != wanted or part.device != device:
+                check_tensor(part, "norm", wanted, features, part.dtype)
+    elif norm is not None:
+        check_features(norm, "a norm")
+        check_tensor(norm, "norm", [4, channels], features, norm.dtype)
+    if residual is not None:
+        check_tensor(residual, "residual", [rows, channels], features)
+    if negative_slope is not None and not negative_slope >= 0:
+        raise ValueError(f"negative_slope must be at least 0, got {negative_slope}")
+
+
 def _given_pairs(like: Tensor, *tensors: Tensor) -> Pairs:
     pairs = Pairs(*tensors)
     pairs.check_shapes(like)
@@ -91,18 +113,9 @@ class GatherGemm(Primitive):
             if bias.shape != (groups * width,):
                 raise ValueError(f"the bias must be [{groups * width}], got {list(bias.shape)}")
             check_like(bias, "bias", features)
-        if isinstance(norm, tuple):
-            wanted, device = (groups * width,), features.device
-            for part in norm:
-                if part.shape != wanted or part.device != device:
-                    check_tensor(part, "norm", wanted, features, part.dtype)
-        elif norm is not None:
-            check_features(norm, "a norm")
-            check_tensor(norm, "norm", [4, groups * width], features, norm.dtype)
-        if residual is not None:
-            check_tensor(residual, "residual", [offsets.output_rows, groups * width], features)
-        if negative_slope is not None and not negative_slope >= 0:
-            raise ValueError(f"negative_slope must be at least 0, got {negative_slope}")
+        _check_epilogue(
+            features, offsets.output_rows, groups * width, norm, residual, negative_slope
+        )
 
     @staticmethod
     def fake(features: Tensor, weight: Tensor, offsets: AnyOffsetMap, *_: Any) -> Tensor:

@@ -20,13 +20,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .._arguments import check_features, check_like, check_tensor
+from .._arguments import check_like, check_tensor
 from .._backends.dispatch import gemm_backend
 from .._backends.layout import stacked
 from .._backends.protocol import Norm
 from .._coords.offset_map import AnyOffsetMap, checked
 from .define import Gradients, Primitive, define
-from .gemm import GatherGemm, _check_input, _given_pairs
+from .gemm import GatherGemm, _check_epilogue, _check_input, _given_pairs
 
 MAX_PAIR = 128
 MAX_TERMS = 100_000  # In one sum, which int32 must hold.
@@ -106,16 +106,7 @@ class QuantizedGemm(Primitive):
         if bias is not None:
             check_like(bias, "bias", features)
             _check_vector(bias, "bias", out, features, features.dtype)
-        if isinstance(norm, tuple):
-            for part in norm:
-                _check_vector(part, "norm", out, features, part.dtype)
-        elif norm is not None:
-            check_features(norm, "a norm")
-            check_tensor(norm, "norm", [4, out], features, norm.dtype)
-        if residual is not None:
-            check_tensor(residual, "residual", [offsets.output_rows, out], features)
-        if negative_slope is not None and not negative_slope >= 0:
-            raise ValueError(f"negative_slope must be at least 0, got {negative_slope}")
+        _check_epilogue(features, offsets.output_rows, out, norm, residual, negative_slope)
 
     fake = staticmethod(GatherGemm.fake)
     flops = staticmethod(GatherGemm.flops)

@@ -7,8 +7,8 @@
 constexpr int kMaxVectors = kRegisters / 8;  // Of a tile.
 constexpr int kMaxTileRows = 8;
 
-// `right` is a slice of a panel: at most kSlice rows, which one mask covers, of kPanelVectors
-// vectors. That many sums hide the latency of their products, and the slice stays in the
+// `right` is a slice of a panel: kSlice rows for each mask, of at most kPanelVectors vectors.
+// That many sums hide the latency of their products, and the slice stays in the
 // first-level cache.
 constexpr int kSlice = 64;
 constexpr int kPanelVectors = kVectorBytes == 64 ? 8 : 12;
