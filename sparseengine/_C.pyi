@@ -72,6 +72,27 @@ def list_strips(
     slot_counts: Tensor, slot_offsets: Tensor, neighbours: Tensor, strip_rows: int, rows: int, /
 ) -> tuple[Tensor, Tensor, int]: ...
 
+# detection/field_kernels.h
+def list_neighbours(
+    points: Tensor,
+    starts: Tensor,
+    members: Tensor,
+    queries: Tensor | None,
+    query_items: Tensor,
+    beyond: float,
+    most: int,
+    /,
+) -> tuple[Tensor, Tensor, Tensor]: ...
+def sample_furthest(
+    points: Tensor, starts: Tensor, members: Tensor, sample_starts: Tensor, /
+) -> Tensor: ...
+def components_of_edges(
+    inputs: Tensor, outputs: Tensor, labels: Tensor | None, ignored: int, out: Tensor, /
+) -> None: ...
+def components_of_points(
+    points: Tensor, starts: Tensor, members: Tensor, beyond: float, out: Tensor, /
+) -> None: ...
+
 # kernels
 def instruction_sets() -> list[str]: ...
 def instruction_set() -> str: ...
@@ -163,8 +184,11 @@ def gather_max(
     longest: int,
     out: Tensor,
     winners: Tensor,
+    smallest: bool,
     /,
 ) -> None: ...
+def encode_curve(cells: Tensor, bits: int, hilbert: bool, codes: Tensor, /) -> None: ...
+def decode_curve(codes: Tensor, bits: int, hilbert: bool, cells: Tensor, /) -> None: ...
 def pair_dot(
     left: Tensor, left_rows: Tensor | None, right: Tensor, right_rows: Tensor | None, out: Tensor, /
 ) -> None: ...

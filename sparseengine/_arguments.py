@@ -23,6 +23,7 @@ INDEX_DTYPES = (torch.int32, torch.int64, torch.int16, torch.int8, torch.uint8)
 
 Ints = int | Sequence[int]
 Floats = float | Sequence[float] | torch.Tensor | np.ndarray
+Origins = Floats | Sequence[Floats]
 
 
 def describe(value: object) -> str:
@@ -167,6 +168,13 @@ def check_range(indices: torch.Tensor, name: str, low: int, end: int) -> None:
             raise ValueError(
                 f"{name} must be from {low} to {end - 1}, got {least if least < low else most}"
             )
+
+
+def checked_mask(value: object, rows: int) -> torch.Tensor:
+    mask = as_tensor(value, "mask")
+    if mask.dtype != torch.bool or mask.shape != (rows,):
+        raise ValueError(f"the mask must be bool [{rows}], one entry per row; got {describe(mask)}")
+    return mask
 
 
 def check_same_channels(first: torch.Tensor, second: torch.Tensor, single_ok: bool = False) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import weakref
 from typing import Any
 
+import numpy as np
 import torch
 
 from . import functional
@@ -16,8 +17,10 @@ from ._arguments import (
     MAX_ROWS,
     Floats,
     Ints,
+    Origins,
     as_indices,
     check_device,
+    check_range,
     describe,
     integer,
     row_features,
@@ -25,6 +28,7 @@ from ._arguments import (
 from ._coords.grid import BoundsLike
 from ._coords.row_map import RowMap
 from ._coords.views import cached
+from ._primitives.reduce import move_rows
 from ._stored import load_state, save_state
 from ._tensor_base import TensorBase
 from ._torch.fields import features_field
@@ -32,6 +36,7 @@ from ._torch.private import write_count
 from ._torch.pytrees import register_features
 from ._torch.tracing import untraced
 from .functional._union import features_on
+from .functional._voxelization import UNIT, ZERO
 from .key import CoordinateKey
 from .manager import CoordinateManager
 from .tensor import SparseTensor
@@ -85,6 +90,28 @@ def _checked_batch(
     return batch.to(torch.int32, copy=True).contiguous(), last + 1 if batch_size is None else size
 
 
+def _chosen_rows(value: object, count: int, device: torch.device) -> torch.Tensor:
+    """int32 indices, from a mask, a slice or indices."""
+    if isinstance(value, slice):
+        return torch.arange(count, dtype=torch.int32, device=device)[value].contiguous()
+    if isinstance(value, list):
+        value = as_indices(np.array(value, None if value else np.int64), "the rows").to(device)
+    if not isinstance(value, torch.Tensor | np.ndarray):
+        raise TypeError(f"a field takes a mask, a slice or indices, got {describe(value)}")
+    rows = as_indices(value, "the rows to take")
+    check_device(rows, "the rows to take", device, "the points are")
+    if rows.dtype == torch.bool and rows.shape == (count,):
+        return rows.nonzero()[:, 0].int()
+    # torch reads uint8 as a mask, and NumPy as indices.
+    if rows.ndim != 1 or rows.dtype not in INDEX_DTYPES or rows.dtype == torch.uint8:
+        raise ValueError(
+            f"a field of {count} points takes a bool mask [{count}] or signed integer indices, "
+            f"got {describe(rows)}"
+        )
+    check_range(rows, f"indices into {count} points", 0, count)
+    return rows.to(torch.int32, copy=True).contiguous()
+
+
 @features_field("_features", "_batch", "_batch_size", "_points", "_views")
 class TensorField(TensorBase):
     """Features on real-valued points.
@@ -103,6 +130,7 @@ class TensorField(TensorBase):
     """
 
     __slots__ = ("_batch", "_batch_size", "_points", "_views")
+    __iter__ = None  # Indexing does not make it a sequence.
 
     @untraced
     def __init__(
@@ -151,18 +179,61 @@ class TensorField(TensorBase):
 
     def voxelize(
         self,
-        voxel_size: Floats = 1.0,
+        voxel_size: Floats = UNIT,
         reduce: str = "mean",
         *,
-        origin: Floats = 0.0,
+        origin: Origins = ZERO,
         bounds: BoundsLike | None = None,
         stride: Ints = 1,
         manager: CoordinateManager | None = None,
+        sites: SparseTensor | CoordinateKey | None = None,
     ) -> SparseTensor:
         """See `functional.voxelize`."""
         return functional.voxelize(
-            self, voxel_size, reduce, origin=origin, bounds=bounds, stride=stride, manager=manager
+            self,
+            voxel_size,
+            reduce,
+            origin=origin,
+            bounds=bounds,
+            stride=stride,
+            manager=manager,
+            sites=sites,
         )
+
+    @untraced
+    def __getitem__(self, rows: torch.Tensor | slice | list[int]) -> TensorField:
+        """Take some of the points.
+
+        Args:
+            rows: A bool mask [N], a slice, or integer indices [M] from 0 to N - 1, which may
+                repeat.
+
+        Returns:
+            A field of those points in that order, so they line up with `labels[rows]`. It keeps the
+            batch size. Features and points both pass gradients on.
+        """
+        sources = _chosen_rows(rows, len(self), self.device)
+        taken = RowMap(sources, None, len(self), len(sources))
+        features, points = move_rows(self._features, taken), move_rows(self._points, taken)
+        return _unchecked(features, points, self._batch[sources], self._batch_size)
+
+    @untraced
+    def unbind(self) -> list[TensorField]:
+        """One field of batch size 1 per batch item, its points in their order."""
+        starts, members = self._items().listed_groups()
+        sizes, joined = starts.diff().tolist(), self[members]
+        columns = joined._features, joined._points, torch.zeros_like(members)
+        parts = zip(*(column.split(sizes) for column in columns), strict=True) if sizes else ()
+        # Copies: views could not be changed in place, and each would pickle the whole batch.
+        return [
+            _unchecked(f.clone(), points.clone(), batch.clone(), 1) for f, points, batch in parts
+        ]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        """Keeps a field one object to NumPy, which would otherwise index into it."""
+        holder = np.empty((), object)
+        holder[()] = self
+        return holder
 
     _voxel_tensor = staticmethod(SparseTensor._on)
 
@@ -186,13 +257,10 @@ class TensorField(TensorBase):
         )
 
     def _moved(self, features: torch.Tensor) -> TensorField:
-        result = object.__new__(TensorField)
-        result._features, result._batch_size = features, self._batch_size
-        result._points, result._batch = (
-            self._points.to(features.device),
-            self._batch.to(features.device),
-        )
-        result._views = self._views if features.device == self.device else {}
+        points, batch = self._points.to(features.device), self._batch.to(features.device)
+        result = _unchecked(features, points, batch, self._batch_size)
+        if features.device == self.device:
+            result._views = self._views
         return result
 
     def _paired(self, other: Any) -> tuple[TensorField, torch.Tensor]:
@@ -218,6 +286,15 @@ class TensorField(TensorBase):
             state, "TensorField", "features", "points", "batch", "batch_size"
         )
         TensorField.__init__(self, *tensors, batch_size=batch_size)
+
+
+def _unchecked(
+    features: torch.Tensor, points: torch.Tensor, batch: torch.Tensor, batch_size: int
+) -> TensorField:
+    result = object.__new__(TensorField)
+    result._features, result._points, result._views = features, points, {}
+    result._batch, result._batch_size = batch, batch_size
+    return result
 
 
 batch_items = TensorField._items

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from ._coords.grid import Bounds, Grid
+from ._coords.grid import Bounds, Grid, Origin
 from ._coords.live import LiveSites
 from ._coords.sites import Sites
 from ._stored import load_state, save_state
@@ -62,8 +62,8 @@ class CoordinateKey(HasCoordinates):
         return self._sites.live().grid.voxel_size
 
     @property
-    def origin(self) -> tuple[float, ...] | None:
-        """Where coordinate 0 lies, in float64."""
+    def origin(self) -> Origin | None:
+        """Where coordinate 0 lies, in float64: a tuple, or one for each item if they differ."""
         return self._sites.live().grid.origin
 
     @property
@@ -125,17 +125,19 @@ class CoordinateKey(HasCoordinates):
         return self
 
     def __getstate__(self) -> dict[str, Any]:
+        grid = self._sites.live().grid
         # Sending a tensor to another process moves its storage, so the set's own must stay behind.
         return save_state(
+            2 if grid.origin_count else 1,
             coordinates=self.coordinates,
             manager=self.manager,
             parent=self.parent,
-            **self._sites.live().grid._asdict(),
+            **grid._asdict(),
         )
 
     def __setstate__(self, state: object) -> None:
         manager, *rest = load_state(
-            state, "CoordinateKey", "manager", "coordinates", "parent", *Grid._fields
+            state, "CoordinateKey", "manager", "coordinates", "parent", *Grid._fields, newest=2
         )
         if not hasattr(manager, "_restore"):
             raise ValueError("the stored CoordinateKey is damaged: it has no manager")

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from ._arguments import Floats, Ints, check_device, describe, int32_coordinates, per_axis
+from ._arguments import Floats, Ints, Origins, check_device, describe, int32_coordinates, per_axis
 from ._backends import native
 from ._coords.grid import (
     BoundsLike,
@@ -82,7 +82,7 @@ class CoordinateManager:
         batch_size: int | None = None,
         bounds: BoundsLike | None = None,
         voxel_size: Floats | None = None,
-        origin: Floats | None = None,
+        origin: Origins | None = None,
     ) -> tuple[CoordinateKey, torch.Tensor]:
         """Make a set of sites from coordinates.
 
@@ -95,7 +95,8 @@ class CoordinateManager:
                 with upper excluded. In the units of the coordinates, and rounded outwards to
                 multiples of `stride`.
             voxel_size: The size of a cell of the finest grid, for all axes or per axis.
-            origin: Where coordinate 0 lies. Coordinate c lies at origin + c * voxel_size.
+            origin: Where coordinate 0 lies: a number, [D], or [batch_size, D] for each item.
+                Coordinate c lies at origin + c * voxel_size.
 
         Returns:
             The key of the distinct coordinates, in order of first occurrence, and int64 [N] with

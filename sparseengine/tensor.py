@@ -13,12 +13,13 @@ from ._arguments import (
     INT32_MIN,
     Floats,
     Ints,
+    Origins,
     choice,
     int32_coordinates,
     per_axis,
     row_features,
 )
-from ._coords.grid import Bounds, BoundsLike, parse_grid
+from ._coords.grid import Bounds, BoundsLike, Origin, parse_grid
 from ._coords.live import insert
 from ._coords.row_map import RowMap
 from ._coords.sites import Sites
@@ -77,7 +78,8 @@ class SparseTensor(TensorBase):
             upper excluded. In the units of the coordinates, and rounded outwards to multiples of
             `stride`.
         voxel_size: The size of a cell of the finest grid, for all axes or per axis.
-        origin: Where coordinate 0 lies. Coordinate c lies at origin + c * voxel_size.
+        origin: Where coordinate 0 lies: a number, [D], or [batch_size, D] for each item.
+            Coordinate c lies at origin + c * voxel_size.
         reduce: "first", "mean", "sum" or "max", to merge rows with equal coordinates. All but
             "first" need float features.
         manager: The coordinate manager that holds the sites. Defaults to a new one.
@@ -99,7 +101,7 @@ class SparseTensor(TensorBase):
         batch_size: int | None = None,
         bounds: BoundsLike | None = None,
         voxel_size: Floats | None = None,
-        origin: Floats | None = None,
+        origin: Origins | None = None,
         reduce: str = "first",
         manager: CoordinateManager | None = None,
     ) -> None:
@@ -131,7 +133,7 @@ class SparseTensor(TensorBase):
         begin: Ints | None = None,
         stride: Ints | None = None,
         voxel_size: Floats | None = None,
-        origin: Floats | None = None,
+        origin: Origins | None = None,
     ) -> SparseTensor:
         """Make a sparse tensor from a dense tensor or a torch COO tensor.
 
@@ -148,7 +150,7 @@ class SparseTensor(TensorBase):
             begin: The first cell, for all axes or per axis. Defaults to 0.
             stride: The spacing of the sites, for all axes or per axis. Defaults to 1.
             voxel_size: The size of a cell of the finest grid, for all axes or per axis.
-            origin: Where coordinate 0 lies, for all axes or per axis.
+            origin: Where coordinate 0 lies: a number, [D], or [B, D] for each item.
 
         Returns:
             A sparse tensor with features [rows, C] in the dtype of `dense`. The shape becomes its
@@ -210,17 +212,16 @@ class SparseTensor(TensorBase):
         return self._key.voxel_size
 
     @property
-    def origin(self) -> tuple[float, ...] | None:
+    def origin(self) -> Origin | None:
         return self._key.origin
 
     @untraced_if_live
     def centers(self) -> torch.Tensor:
         """float64 [rows, D]: the middle of each row's cell, in the units of the points."""
-        corners = self._sites.coordinates()[:, 1:].double()
-        middles = corners + corners.new_tensor(self.stride) / 2
-        return middles * corners.new_tensor(self.voxel_size or 1) + corners.new_tensor(
-            self.origin or 0
-        )
+        rows, grid = self._sites.coordinates(), self._sites.live().grid
+        corners = rows[:, 1:].double()
+        middles = corners + corners.new_tensor(grid.stride) / 2
+        return middles * corners.new_tensor(grid.voxel_size or 1) + grid.origins_at(rows[:, 0])
 
     def with_features(self, features: torch.Tensor) -> SparseTensor:
         """Put other features on the same sites.
@@ -237,17 +238,23 @@ class SparseTensor(TensorBase):
     @untraced_if_live
     def unbind(self) -> list[SparseTensor]:
         """One tensor of batch size 1 per batch item, its rows in their order."""
-        starts, members = self._items().groups()
-        assert starts is not None and members is not None
+        starts, members = self._items().listed_groups()
         sizes = starts.diff().tolist()
         features = move_rows(self._features, RowMap(members, None, len(self), len(self)))
         coordinates = self._sites.coordinates()[members]
         coordinates[:, 0] = 0
-        grid = self._sites.live().grid._replace(batch_size=1)
+        grid = self._sites.live().grid
+        origins = grid.origins() if grid.origin_count else [grid.origin] * len(sizes)
+        grids = [grid._replace(batch_size=1, origin=origin) for origin in origins]
+        parts = zip(coordinates.split(sizes), features.split(sizes), grids, strict=True)
         return [
-            self._on_sites(insert(self.manager, rows, grid).sites, values)
-            for rows, values in zip(coordinates.split(sizes), features.split(sizes), strict=True)
+            self._on_sites(insert(self.manager, rows, own).sites, values.clone())
+            for rows, values, own in parts
         ]
+
+    def locate(self, field: TensorField) -> torch.Tensor:
+        """The row that holds each of a field's points, or -1; see `functional.locate`."""
+        return functional.locate(self, field)
 
     def at(
         self,

@@ -12,6 +12,7 @@ MODULES = [
     "sparseengine.deploy",
     "sparseengine.functional",
     "sparseengine.io",
+    "sparseengine.models",
     "sparseengine.ops",
     "sparseengine.segmentation",
     "sparseengine.tiling",

@@ -1,9 +1,14 @@
 #include "bindings/casters.h"
+#include "detection/field_kernels.h"
 #include "detection/kernels.h"
 
 namespace se {
 
 void bind_detection(py::module_& parent) {
+  def_kernel(parent, "list_neighbours", &detection::list_neighbours);
+  def_kernel(parent, "sample_furthest", &detection::sample_furthest);
+  def_kernel(parent, "components_of_edges", &detection::components_of_edges);
+  def_kernel(parent, "components_of_points", &detection::components_of_points);
   py::module_ module = parent.def_submodule("detection");
   def_kernel(module, "box_overlap", &detection::box_overlap);
   def_kernel(module, "box_overlap_backward", &detection::box_overlap_backward);

@@ -1,4 +1,5 @@
 #include "bindings/casters.h"
+#include "coords/curves.h"
 #include "coords/validate.h"
 #include "kernels/normalize.h"
 #include "kernels/reduce.h"
@@ -15,6 +16,8 @@ void bind_features(py::module_& module) {
   def_kernel(module, "validate_indices", validate_indices);
   def_kernel(module, "validate_order", validate_order);
   def_kernel(module, "validate_pairs", validate_pairs);
+  def_kernel(module, "encode_curve", encode_curve);
+  def_kernel(module, "decode_curve", decode_curve);
   def_kernel(module, "group_pairs", group_pairs);
   def_kernel(module, "gather_sum", gather_sum);
   def_kernel(module, "gather_max", gather_max);

@@ -1,67 +1,10 @@
 // Nearest neighbours and ball queries. Both keep the k points of lowest rank, where a tie goes to
 // the lower index, so their results equal those of a full scan.
 #include "detection/kernels.h"
-#include "detection/point_tree.h"
-#include "detection/shortlist.h"
+#include "detection/tree_search.h"
 
 namespace se::detection {
 namespace {
-
-// The squared distances that count: 0, and from `inner` up to but not including `outer`.
-template <class T>
-struct Shell {
-  bool bounded;
-  T inner, outer;
-
-  SE_HD bool reaches(T distance) const { return !bounded || distance < outer || distance == 0; }
-  SE_HD bool holds(T distance) const {
-    return reaches(distance) && (distance >= inner || distance == 0);
-  }
-
-  // Whether all of a node, whose nearest corner is at `distance`, lies in the hollow.
-  SE_HD bool surrounds(const Node<T>& node, const T* centre, T distance) const {
-    return distance < inner && distance > 0 && node.squared_distance_to_far_corner(centre) < inner;
-  }
-};
-
-template <class T, class List>
-SE_HD void search(const PointTree<T>& tree, const T* centre, Shell<T> shell, List& list) {
-  struct Visit {
-    int32_t node;
-    T distance;
-  };
-  Visit stack[32];  // One waiting sibling for each level of a tree over 2^31 points.
-  int depth = 0;
-  stack[depth++] = {1, tree.nodes[1].squared_distance_to(centre)};
-  for (int64_t visits = 0; depth; ++visits) {
-    poll_interrupt_every<128>(visits);
-    const Visit visit = stack[--depth];
-    const int32_t n = visit.node;
-    count_steps(1);
-    if (!shell.reaches(visit.distance) || !list.admits({visit.distance, tree.nodes[n].first}) ||
-        shell.surrounds(tree.nodes[n], centre, visit.distance)) {
-      continue;
-    }
-    if (n >= tree.leaves) {
-      count_steps(tree.leaf_end(n) - tree.leaf_begin(n));
-      for (int64_t i = tree.leaf_begin(n), end = tree.leaf_end(n); i < end; ++i) {
-        const IndexedPoint<T>& point = tree.points[i];
-        const T distance = squared_distance(point.xyz, centre);
-        if (shell.holds(distance) && list.admits({distance, point.index})) {
-          list.insert({distance, point.index});
-        }
-      }
-      continue;
-    }
-    const Visit left{2 * n, tree.nodes[2 * n].squared_distance_to(centre)};
-    const Visit right{2 * n + 1, tree.nodes[2 * n + 1].squared_distance_to(centre)};
-    const bool left_first = List::kRanked && left.distance != right.distance
-                                ? left.distance < right.distance
-                                : tree.nodes[2 * n].first < tree.nodes[2 * n + 1].first;
-    stack[depth++] = left_first ? right : left;
-    stack[depth++] = left_first ? left : right;
-  }
-}
 
 // With kRanked, spare places get index 0 and an infinite distance. Without, they repeat the first
 // point found, or are -1 if there is none.
@@ -74,16 +17,17 @@ void query(Executor& ex, In points, In centres, Shell<T> shell, Out out, Out dis
   int32_t* indices = out.data<int32_t>("out", {batch, queries, size});
   T* ranks = kRanked ? distances.data<T>("distances", {batch, queries, size}) : nullptr;
   if (batch * queries * size == 0) return;
-  const Forest<T> forest = plant(ex, xyz, batch, points.size(1));
-  const PointTree<T> trees = forest.trees;
+  const Clouds<T, 3> clouds{xyz, Parts::equal(batch, points.size(1)), nullptr};
+  const Forest<T, 3> forest = plant(ex, clouds, leaf_size_for_queries(ex, clouds.parts));
+  const PointTrees<T, 3> trees = forest.trees;
 
   // Queries that follow each other then read the same nodes, and a GPU's threads branch alike.
   const Ordering order = identity_ordering(ex, batch * queries);
-  if (trees.leaves > 1) {
+  if (trees.leaves.longest > 1) {
     sort_by(
-        ex, order, bits_for(batch * trees.leaves - 1), SE_LAMBDA(int64_t q) {
+        ex, order, bits_for(trees.leaves.total - 1), SE_LAMBDA(int64_t q) {
           const int64_t b = q / queries;
-          return uint64_t(b * trees.leaves + trees.of_cloud(b).leaf_near(centre + 3 * q));
+          return uint64_t(trees.leaves.start(b) + trees.of_cloud(b).leaf_near(centre + 3 * q));
         });
   }
   const int32_t* sorted = order.rows.data;
@@ -96,7 +40,7 @@ void query(Executor& ex, In points, In centres, Shell<T> shell, Out out, Out dis
       Shortlist<T, kRanked> list(size, indices + q * size, own_ranks, limit);
       search(trees.of_cloud(q / queries), centre + 3 * q, shell, list);
       found = list.finish();
-      if (found == size || limit >= trees.count) break;
+      if (found == size || limit >= trees.clouds.longest) break;
     }
     const int32_t spare = kRanked ? 0 : found ? indices[q * size] : -1;
     for (int64_t place = q * size + found; place < (q + 1) * size; ++place) {

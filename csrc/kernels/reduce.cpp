@@ -3,7 +3,8 @@
 #include "kernels/segments.h"
 
 #ifndef __CUDACC__
-#include "kernels/cpu/sum.h"
+#include "kernels/cpu/grouping.h"
+#include "kernels/cpu/reduce.h"
 #endif
 
 namespace se {
@@ -143,15 +144,11 @@ void sum_rows(Executor& ex, const LaneGrid<Width>& grid, const Sum<T>& sum,
   if (winners) return reduce_segments(ex, sum.pairs.segments, grid, SumOfWinners<T>{sum, winners});
 #ifndef __CUDACC__
   if constexpr (Width == kHostRun) {
-    if (sum.heads == 1) return sum_on_host<T>(ex, grid, sum);
+    const simd::RowSums<T> job{{}, sum.weights, sum.mean};
+    if (sum.heads == 1) return reduce_on_host(ex, grid, sum, job, row_kernels<T>().sum_rows);
   }
 #endif
   reduce_segments(ex, sum.pairs.segments, grid, sum);
-}
-
-template <class A>
-SE_HD bool beats(A value, A best) {
-  return (value > best) | ((value != value) & (best == best));
 }
 
 template <class T>
@@ -173,25 +170,25 @@ struct Maximum {
   GroupedPairs<T> pairs;
   T* out;
   int32_t* winners;
+  A sign;  // -1 for the minimum.
 
-  SE_HD static Node join(Node earlier, Node later) {
+  SE_HD bool beats(A value, A best) const {
+    return (sign * value > sign * best) | ((value != value) & (best == best));
+  }
+
+  SE_HD Node join(Node earlier, Node later) const {
     const bool wins = (later.pair >= 0) & ((earlier.pair < 0) | beats(later.value, earlier.value));
     return {wins ? later.value : earlier.value, wins ? later.pair : earlier.pair};
   }
 
   template <int Width>
   SE_HD void gather(const Run<Width>& run, const Part& part, Leaf<Width>& leaf) const {
-    if constexpr (Run<Width>::kPacked) leaf = {};
+    leaf = {};
     bool seen = false;
     const int width = run.width();
     pairs.template visit<Width>(
         part, [&](int64_t, int64_t row) { return run.load(pairs.features, row); },
         [&](int64_t pair, const auto& values) {
-          if constexpr (Run<Width>::template kHostHalves<T>) {
-            half_kernels<T>().keep_maxima(values, width, pair, !seen, leaf.best, leaf.winner);
-            seen = true;
-            return;
-          }
           if (!seen) {
             for (int c = 0; c < width; ++c) {
               leaf.best[c] = A(values[c]);
@@ -201,12 +198,10 @@ struct Maximum {
             return;
           }
           for (int c = 0; c < width; ++c) {
-            const A value = A(values[c]), old = leaf.best[c];
-            const int32_t winner = leaf.winner[c];
-            const bool wins = beats(value, old);
-            // Branch-free, to vectorise.
-            leaf.winner[c] = winner ^ ((winner ^ int32_t(pair)) & -int32_t(wins));
-            leaf.best[c] = wins ? value : old;
+            const A value = A(values[c]);
+            const bool wins = beats(value, leaf.best[c]);
+            leaf.winner[c] = wins ? int32_t(pair) : leaf.winner[c];
+            leaf.best[c] = wins ? value : leaf.best[c];
           }
         });
     for (int c = 0; !seen && c < width; ++c) leaf.best[c] = 0, leaf.winner[c] = -1;
@@ -218,6 +213,18 @@ struct Maximum {
     run.store(winners, segment, [&](int c) { return best[c].pair; });
   }
 };
+
+template <class T, int Width>
+void max_rows(Executor& ex, const LaneGrid<Width>& grid, const Maximum<T>& op) {
+  if constexpr (Width == kHostRun) {
+#ifndef __CUDACC__
+    const simd::RowMaxima<T> job{{}, op.winners, op.sign};
+    reduce_on_host(ex, grid, op, job, row_kernels<T>().max_rows);
+#endif
+  } else {
+    reduce_segments(ex, op.pairs.segments, grid, op);
+  }
+}
 
 int64_t head_width(int64_t channels, int64_t heads) {
   require(heads > 0 && channels % heads == 0, heads, " heads do not divide ", channels,
@@ -280,9 +287,15 @@ std::tuple<Buffer<int64_t>, Buffer<int32_t>> group_pairs(Executor& ex, const Ten
           rows, " rows is beyond the limit of ", kMaxRows - 1);
   const Buffer<int64_t> start_storage = ex.allocate<int64_t>(rows + 1);
   const Buffer<int32_t> member_storage = ex.allocate<int32_t>(pairs);
-  const Buffer<uint64_t> key_storage = ex.scratch<uint64_t>(pairs);
   int64_t* starts = start_storage.data;
   int32_t* members = member_storage.data;
+#ifndef __CUDACC__
+  if (!ex.wide()) {
+    group_by_counting(ex, targets, pairs, rows, starts, members);
+    return {start_storage, member_storage};
+  }
+#endif
+  const Buffer<uint64_t> key_storage = ex.scratch<uint64_t>(pairs);
   uint64_t* keys = key_storage.data;
   ex.for_each(
       pairs, SE_LAMBDA(int64_t pair) {
@@ -322,15 +335,16 @@ void gather_sum(Executor& ex, const Tensor& features, const Tensor& sources, con
 
 void gather_max(Executor& ex, const Tensor& features, const Tensor& sources, const Tensor& starts,
                 const Tensor& members, int64_t pairs, int64_t longest, const Tensor& out,
-                const Tensor& winners) {
+                const Tensor& winners, bool smallest) {
   dispatch_features(features.dtype, [&](auto tag) {
     using T = decltype(tag);
     const int64_t channels = out.size(1);
     const Maximum<T> op{{features, sources, starts, members, pairs, longest, out},
                         out.data<T>("out", {kAny, channels}),
-                        winners.data<int32_t>("winners", {out.size(0), channels})};
+                        winners.data<int32_t>("winners", {out.size(0), channels}),
+                        Accumulator<T>(smallest ? -1 : 1)};
     dispatch_lanes<T>(ex, channels, channels, {features.pointer, op.out, op.winners},
-                      [&](auto grid) { reduce_segments(ex, op.pairs.segments, grid, op); });
+                      [&](auto grid) { max_rows(ex, grid, op); });
   });
 }
 

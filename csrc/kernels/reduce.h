@@ -23,9 +23,10 @@ void gather_sum(Executor& ex, const Tensor& features, const Tensor& sources, con
                 const Tensor& winners, bool mean, const Tensor& out);
 
 // The largest term and its pair: the first among equals, NaN before all; 0 and -1 without pairs.
+// With `smallest`, the least term.
 void gather_max(Executor& ex, const Tensor& features, const Tensor& sources, const Tensor& starts,
                 const Tensor& members, int64_t pairs, int64_t longest, const Tensor& out,
-                const Tensor& winners);
+                const Tensor& winners, bool smallest);
 
 // out[p, h] = the dot product of left[left_rows[p]] and right[right_rows[p]] over head h.
 void pair_dot(Executor& ex, const Tensor& left, const Tensor& left_rows, const Tensor& right,

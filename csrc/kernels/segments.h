@@ -12,7 +12,7 @@
 //   Leaf<Width>                      a run's results for one leaf; leaf[c] converts to a Node
 //   kHostLeafBits                    the host's leaves span at least 2^this entries
 //   gather(run, part, leaf)          fills `leaf` from the entries of `part`
-//   join(earlier, later)             static; of two Nodes
+//   join(earlier, later)             of two Nodes
 //   finish(run, segment, results)    writes the output from a whole segment's Leaf, or its Nodes
 #pragma once
 
@@ -155,8 +155,8 @@ void gather_parts(Executor& ex, const SegmentTree& tree, const LaneGrid<Width>& 
 }
 
 template <class Op, int Width>
-SE_HD void join_nodes(const Run<Width>& run, const typename Op::Node* nodes, const Part& part,
-                      typename Op::Node* total) {
+SE_HD void join_nodes(const Op& op, const Run<Width>& run, const typename Op::Node* nodes,
+                      const Part& part, typename Op::Node* total) {
   count_steps(part.end - part.begin);
   const auto first = run.load(nodes, part.begin);
   for (int c = 0; c < run.width(); ++c) total[c] = first[c];
@@ -168,7 +168,7 @@ SE_HD void join_nodes(const Run<Width>& run, const typename Op::Node* nodes, con
   for (int64_t node = part.begin + 1; node < part.end; node += kBatch) {
     for (int i = 0; i < kBatch; ++i) {
       for (int c = 0; node + i < part.end && c < run.width(); ++c)
-        total[c] = Op::join(total[c], next[i][c]);
+        total[c] = op.join(total[c], next[i][c]);
       next[i] = load(node + kBatch + i);
     }
   }
@@ -187,7 +187,7 @@ void join_leaves(Executor& ex, const SegmentTree& tree, const LaneGrid<Width>& g
           const Part part = tree.children(run.row, level);
           if (part.begin == part.end) return;
           typename Op::Node total[Width];
-          join_nodes<Op>(run, nodes, part, total);
+          join_nodes(op, run, nodes, part, total);
           run.store(nodes, tree.nodes_below(level) + run.row, [&](int c) { return total[c]; });
         },
         cost);
@@ -199,7 +199,7 @@ void join_leaves(Executor& ex, const SegmentTree& tree, const LaneGrid<Width>& g
         const Part part = tree.top(run.row);
         if (part.begin == part.end) return;
         typename Op::Node total[Width];
-        join_nodes<Op>(run, nodes, part, total);
+        join_nodes(op, run, nodes, part, total);
         op.finish(run, part.segment, total);
       },
       cost);

@@ -65,7 +65,7 @@ SE_HD int64_t partition_point(int64_t begin, int64_t end, const Predicate& is_be
   return begin;
 }
 
-// The only atomic: an integer minimum, whose result cannot depend on the order of the calls.
+// An integer minimum, whose result cannot depend on the order of the calls.
 SE_HD void atomic_min(int32_t* target, int32_t value) {
 #ifdef __CUDA_ARCH__
   if (value < *static_cast<volatile int32_t*>(target)) atomicMin(target, value);

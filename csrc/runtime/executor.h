@@ -20,8 +20,8 @@
 //                                the result, and sees what the others wrote
 //   block.leads()                true in one thread, which may write the body's results
 //
-// No two calls of a body may write the same address, except through atomic_min. On the host any
-// loop may be left by an exception; see interrupts.h.
+// No two calls of a body may write the same address, except through atomic_min or
+// detection/disjoint_sets.h. On the host any loop may be left by an exception; see interrupts.h.
 #pragma once
 
 #include "runtime/interrupts.h"

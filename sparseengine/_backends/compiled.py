@@ -39,11 +39,13 @@ def gather_sum(
     return out
 
 
-def gather_max(features: torch.Tensor, rows: RowMap) -> tuple[torch.Tensor, torch.Tensor]:
+def gather_max(
+    features: torch.Tensor, rows: RowMap, smallest: bool
+) -> tuple[torch.Tensor, torch.Tensor]:
     values = prepared(features)
     out = _rows_like(values, rows.target_rows)
     winners = _rows_like(values, rows.target_rows, torch.int32)
-    _module(values).gather_max(values, *_grouped(rows), out, winners)
+    _module(values).gather_max(values, *_grouped(rows), out, winners, smallest)
     return out, winners
 
 

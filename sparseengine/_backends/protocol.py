@@ -69,8 +69,8 @@ class RowBackend(Protocol):
     ) -> Tensor:
         """[target rows, C]"""
 
-    def gather_max(self, features: Tensor, rows: RowMap) -> tuple[Tensor, Tensor]:
-        """The maxima and their int32 winners, both [target rows, C]."""
+    def gather_max(self, features: Tensor, rows: RowMap, smallest: bool) -> tuple[Tensor, Tensor]:
+        """The maxima, or minima, and their int32 winners, both [target rows, C]."""
 
     def pair_dot(self, sources: Tensor, targets: Tensor, rows: RowMap, heads: int) -> Tensor:
         """[pairs, heads], of the type of `weights`."""

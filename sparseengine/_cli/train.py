@@ -15,6 +15,7 @@ from ..segmentation import Segmenter, make_scene, train
 from ..segmentation._classify import write_labelled
 from ..segmentation._codes import AERIAL_CLASSES
 from ..segmentation._labeller import Labeller
+from ..segmentation._model import NETWORKS
 from ..segmentation._options import IneffectiveOption, Options
 from ..segmentation._passes import Findings
 from ..segmentation._preparation import find_label
@@ -66,7 +67,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="METRES",
         help="one size, or a range in which it follows the density ({} {})".format(*VOXEL_SIZES),
     )
-    add("--widths", nargs="+", type=count, help=f"channels of the U-Net's stages {WIDTHS}")
+    add("--network", choices=NETWORKS, help="a U-Net, SPVCNN or Point Transformer V3 (unet)")
+    add("--widths", nargs="+", type=count, help=f"channels of the network's stages {WIDTHS}")
     add("--crop-size", type=count, help=f"side of a crop, in voxels ({usual.crop_size})")
     add("--batch-size", type=count, help=f"crops per step and process ({usual.batch_size})")
     add("--learning-rate", type=at_least(float, 1e-9), help=f"({usual.learning_rate})")

@@ -17,9 +17,8 @@ from .._arguments import (
     INT32_MAX,
     MAX_AXES,
     MAX_BATCH_SIZE,
-    as_tensor,
     check_device,
-    describe,
+    checked_mask,
     int32_coordinates,
 )
 from .._backends import native, streams
@@ -158,11 +157,7 @@ class LiveSites:
 
     def select(self, mask: Tensor, bounds: Bounds | None = None) -> tuple[LiveSites, RowMap]:
         """The kept sites, in narrower bounds if given, and the map that carries the rows there."""
-        mask = as_tensor(mask, "mask")
-        if mask.dtype != torch.bool or mask.shape != (self.rows,):
-            raise ValueError(
-                f"the mask must be bool [{self.rows}], one entry per row; got {describe(mask)}"
-            )
+        mask = checked_mask(mask, self.rows)
         check_device(mask, "mask", self.device, "the sites are")
         key, kept, _ = self.native.select(self._at_home(mask), bounds or self.bounds)
         sites = self._derived(key)
@@ -255,6 +250,8 @@ def _fitted(grid: Grid, key: _C.Key, rows: int) -> Grid:
         grid = grid._replace(batch_size=last + 1 if rows else 0)
     if rows and last >= grid.batch_size:
         raise ValueError(f"batch index {last} is too large for batch_size={grid.batch_size}")
+    if grid.origin_count not in (None, grid.batch_size):
+        raise ValueError(f"got {grid.origin_count} origins for {grid.batch_size} batch items")
     if rows and grid.bounds is not None:
         lower, upper = grid.bounds
         if any(map(operator.lt, low, lower)) or any(map(operator.ge, high, upper)):

@@ -88,6 +88,17 @@ class RowMap:
 
         return cached(self._views, self._reversed, build)
 
+    def listed_groups(self) -> tuple[Tensor, Tensor]:
+        """`groups` of a map that lists its targets."""
+        starts, members = self.groups()
+        assert starts is not None and members is not None
+        return starts, members
+
+    def set_starts(self, starts: Tensor) -> None:
+        """Spares `groups` its sort, for a map with sorted targets and no dropped pairs."""
+        members = torch.arange(self.pairs, dtype=torch.int32, device=starts.device)
+        cached(self._views, self._reversed, lambda: (starts, members))
+
     def counts(self, device: torch.device) -> Tensor:
         """int64 [target_rows, 1]: how many pairs each target has."""
         if self.targets is not None and is_traced(self.targets):
@@ -107,8 +118,7 @@ class RowMap:
 
     def earliest(self, count: int) -> Tensor:
         """int32 [target_rows, count]: the first pairs of each target, then -1."""
-        starts, members = self.groups()
-        assert starts is not None and members is not None
+        starts, members = self.listed_groups()
         places = starts[:-1, None] + torch.arange(count, device=starts.device)
         spare = torch.cat([members, members.new_full((1,), -1)])
         return spare[places.where(places < starts[1:, None], -1)]

@@ -149,23 +149,25 @@ class PairDot(Primitive):
 
 
 class GatherMax(Primitive):
-    """The maxima, and the int32 pair that gave each."""
+    """The maxima, or with `smallest` the minima, and the int32 pair that gave each."""
 
     name = "gather_max"
 
     @staticmethod
-    def run(features: Tensor, rows: RowMap) -> tuple[Tensor, Tensor]:
-        return row_backend(features).gather_max(features, rows)
-
-    check = staticmethod(_check_source)
+    def run(features: Tensor, rows: RowMap, smallest: bool) -> tuple[Tensor, Tensor]:
+        return row_backend(features).gather_max(features, rows, smallest)
 
     @staticmethod
-    def fake(features: Tensor, rows: RowMap) -> tuple[Tensor, Tensor]:
+    def check(features: Tensor, rows: RowMap, _: bool) -> None:
+        _check_source(features, rows)
+
+    @staticmethod
+    def fake(features: Tensor, rows: RowMap, _: bool) -> tuple[Tensor, Tensor]:
         shape = rows.target_rows, features.shape[1]
         return features.new_empty(shape), features.new_empty(shape, dtype=torch.int32)
 
     @staticmethod
-    def save(result: Sequence[Tensor], _: Tensor, rows: RowMap) -> Sequence[Any]:
+    def save(result: Sequence[Tensor], _: Tensor, rows: RowMap, __: bool) -> Sequence[Any]:
         return result[1], rows
 
     @staticmethod
@@ -173,14 +175,18 @@ class GatherMax(Primitive):
         return {"features": lambda: gather_max_backward(grad, winners, rows.reverse())}
 
     @staticmethod
-    def to_operator(features: Tensor, rows: RowMap) -> Sequence[Any]:
-        return features, rows.sources, rows.targets, rows.target_rows
+    def to_operator(features: Tensor, rows: RowMap, smallest: bool) -> Sequence[Any]:
+        return features, rows.sources, rows.targets, rows.target_rows, smallest
 
     @staticmethod
     def from_operator(
-        features: Tensor, sources: Tensor | None, targets: Tensor | None, rows: int
+        features: Tensor,
+        sources: Tensor | None,
+        targets: Tensor | None,
+        rows: int,
+        smallest: bool = False,
     ) -> Sequence[Any]:
-        return features, given_rows(features, sources, targets, rows)
+        return features, given_rows(features, sources, targets, rows), smallest
 
 
 class GatherMaxBackward(GradientKernel):
@@ -221,9 +227,9 @@ gather_max_backward = define(GatherMaxBackward)
 def reduce_rows(
     features: Tensor, rows: RowMap, reduce: str = "sum", weights: Tensor | None = None
 ) -> Tensor:
-    """`reduce` is one of REDUCTIONS, and `weights` is [pairs, heads]."""
-    if reduce == "max":
-        return gather_max(features, rows)[0]
+    """`reduce` is one of REDUCTIONS or "min", and `weights` is [pairs, heads]."""
+    if reduce in ("max", "min"):
+        return gather_max(features, rows, reduce == "min")[0]
     if weights is not None:
         weights = weights.to(accumulator(features.dtype))
     return gather_sum(features, weights, rows, reduce == "mean")

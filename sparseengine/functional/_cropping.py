@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from .._arguments import INT32_MAX, INT32_MIN, int32_coordinates, integer
+from .._coords.grid import merged_origins
 from .._coords.live import insert
 from .._primitives.reduce import move_rows
 from .._torch.tracing import untraced_if_live
@@ -60,10 +61,12 @@ def _take(x: SparseTensor, ranges: Sequence[_Range]) -> SparseTensor:
 
     kept, rows = sites.select(mask)
     if any(shift) and (grid.origin or grid.voxel_size):
-        origin, size = grid.origin or (0.0,) * x.ndim, grid.voxel_size or (1.0,) * x.ndim
-        sliced = sliced._replace(
-            origin=tuple(o + s * v for o, s, v in zip(origin, shift, size, strict=True))
-        )
+        size = grid.voxel_size or (1.0,) * x.ndim
+        origins = [
+            tuple(o + s * v for o, s, v in zip(origin, shift, size, strict=True))
+            for origin in grid.origins()
+        ]
+        sliced = sliced._replace(origin=merged_origins(origins))
     moved = kept.coordinates().long() - cells.new_tensor([0, *shift])
     relative = None if any(shift) else sites
     coarse = insert(x.manager, int32_coordinates(moved), sliced, False, relative).sites

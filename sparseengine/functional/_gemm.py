@@ -117,7 +117,8 @@ def gather_gemm(
     Args:
         features: Float [input_rows, in].
         weight: [volume, in / groups, out]. In the dtype of `features`, unless autocast is on.
-        kernel_map: The pairs of input and output rows, from `CoordinateManager.kernel_map`.
+        kernel_map: The pairs of input and output rows, from `CoordinateManager.kernel_map`. A map
+            of edges or neighbours has no offsets, and is refused.
         bias: [out] in the dtype of `weight`, or None.
         groups: The number of channel groups. It must divide both channel counts.
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 import torch
 
@@ -10,13 +10,12 @@ from .._arguments import choice, row_features
 from .._primitives.norm import scale_rows
 from .._primitives.reduce import move_rows, reduce_rows
 from .._torch.tracing import untraced_if_live
-from ._operands import check_batched
+from ._operands import Batched, check_batched
 
 if TYPE_CHECKING:
     from ..field import TensorField
     from ..tensor import SparseTensor
 
-Batched = TypeVar("Batched", "SparseTensor", "TensorField")
 
 BROADCAST_MODES = ("add", "multiply", "copy", "concatenate")
 

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 import torch
 
-from .._arguments import MAX_ROWS, Floats, Ints, check_device, choice, integer
+from .._arguments import INT32_MAX, MAX_ROWS, Floats, Ints, Origins, check_device, choice, integer
 from .._backends.layout import accumulator
-from .._coords.grid import Grid
+from .._coords.grid import Cells, Grid
 from .._coords.live import LiveSites
 from .._coords.row_map import RowMap
 from .._primitives.reduce import move_rows, reduce_rows
@@ -27,6 +27,19 @@ MODES = ("nearest", "linear")
 ALIGNMENTS = ("center", "corner")
 
 
+def _corner_rows(batch: torch.Tensor, low: torch.Tensor, stride: Cells) -> torch.Tensor:
+    """As `cell_rows`, for the 2^D cells from each of `low` upwards."""
+    steps = KernelShape.cube(2, len(stride)).offsets * torch.tensor(stride, device="cpu")
+    # A GPU would have to wait for the answer.
+    if low.is_cpu and batch.is_cpu and len(low) and low.abs().max() <= INT32_MAX - max(stride):
+        first = torch.cat([batch[:, None], low.int()], 1)
+        tiled = first.repeat(1, len(steps)).add_(
+            torch.nn.functional.pad(steps, (1, 0)).int().view(-1)
+        )
+        return tiled.view(-1, first.shape[1])
+    return cell_rows(batch[:, None], low[:, None] + steps.to(low.device)).flatten(0, 1)
+
+
 def corners_around(
     field: TensorField, grid: Grid, align: str, dtype: torch.dtype
 ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
@@ -36,12 +49,13 @@ def corners_around(
     stride = positions.new_tensor(grid.stride)
     positions = positions / stride - 0.5 * (choice(align, "align", ALIGNMENTS) == "center")
     low = positions.detach().floor()
-    corners = KernelShape.cube(2, field.ndim).offsets.to(positions.device)
-    fractions = (positions - low).to(accumulator(dtype))[:, None]
-    weights = torch.where(corners.bool(), fractions, 1 - fractions).prod(2).to(field.device)
-    rows = cell_rows(field.batch[:, None], (low[:, None] + corners) * stride)
+    fractions = (positions - low).to(accumulator(dtype)).to(field.device).T
+    weights = fractions.new_ones(1, len(field))
+    for upper in fractions:  # With the points last, where torch's loops are fast.
+        weights = torch.stack([weights * (1 - upper), weights * upper], 1).flatten(0, 1)
     points = torch.arange(len(field), dtype=torch.int32, device=field.device)
-    return rows.flatten(0, 1), weights.view(-1, 1), points.repeat_interleave(len(corners))
+    rows = _corner_rows(field.batch, low * stride, grid.stride)
+    return rows, weights.T.reshape(-1, 1), points.repeat_interleave(len(weights))
 
 
 def interpolation_map(
@@ -101,7 +115,7 @@ def splat(
     field: TensorField,
     voxel_size: Floats = 1.0,
     *,
-    origin: Floats = 0.0,
+    origin: Origins = 0.0,
     stride: Ints = 1,
     align: str = "center",
     manager: CoordinateManager | None = None,
@@ -113,7 +127,7 @@ def splat(
     Args:
         field: Points [N, D] with float features [N, C].
         voxel_size: The size of a voxel in the units of the points, for all axes or per axis.
-        origin: Where the lower corner of voxel 0 lies, for all axes or per axis.
+        origin: The lower corner of voxel 0: a number, [D], or [batch_size, D] for each item.
         stride: Merges voxels into cells of this many, for all axes or per axis. It becomes the
             stride of the result.
         align: Where in its cell a value lies: at the "center" or the lower "corner".

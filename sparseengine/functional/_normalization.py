@@ -21,8 +21,7 @@ from .._primitives.define import wants_gradient
 from .._primitives.norm import Measured, Sharing, at_least_one, moments, normalize, row_counts
 from .._primitives.standardize import Norm, Running, can_standardize, standardize
 from .._torch.tracing import is_traced, untraced, untraced_if_live
-from ._global_pooling import Batched
-from ._operands import Rows, check_batched, features_of, like
+from ._operands import Batched, Rows, check_batched, features_of, like
 from ._union import features_on
 
 

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 # Anything with one feature vector per row: a SparseTensor, a TensorField or a plain [N, C] tensor.
 Rows = TypeVar("Rows", "SparseTensor", "TensorField", torch.Tensor)
+Batched = TypeVar("Batched", "SparseTensor", "TensorField")
 
 
 def is_sparse(x: object) -> bool:

@@ -3,38 +3,50 @@
 from __future__ import annotations
 
 from collections.abc import Sized
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import torch
 
-from .._arguments import MAX_ROWS, Ints, as_tensor, check_device, describe, has_axes, per_axis
+from .._arguments import (
+    MAX_ROWS,
+    Ints,
+    as_tensor,
+    check_device,
+    checked_mask,
+    describe,
+    has_axes,
+    per_axis,
+)
 from .._primitives.reduce import move_rows
 from .._torch.tracing import untraced_if_live
-from ._operands import check_sparse
+from ._operands import Batched, check_batched, check_sparse, is_field
 
 if TYPE_CHECKING:
     from ..tensor import SparseTensor
 
 
 @untraced_if_live
-def prune(x: SparseTensor, mask: torch.Tensor) -> SparseTensor:
+def prune(x: Batched, mask: torch.Tensor) -> Batched:
     """Keep the rows that a mask selects.
 
     Args:
-        x: A sparse tensor with features [rows, C].
+        x: A sparse tensor or a field, with features [rows, C].
         mask: Bool [rows], true for the rows to keep.
 
     Returns:
-        A sparse tensor with features [kept rows, C], in their order and dtype, so they line up with
-        `labels[mask]`.
+        The same kind of tensor with features [kept rows, C], in their order and dtype, so they line
+        up with `labels[mask]`.
 
     >>> x = se.SparseTensor(torch.ones(2, 1), torch.tensor([[0, 9], [0, 4]]))
     >>> prune(x, torch.tensor([False, True])).coordinates.tolist()
     [[0, 4]]
     """
-    check_sparse(x, "prune")
-    sites, rows = x._sites.live().select(mask)
-    return x._on_sites(sites, move_rows(x.features, rows))
+    check_batched(x, "prune")
+    given: Any = x
+    if is_field(x):
+        return given[checked_mask(mask, len(x))]
+    sites, rows = given._sites.live().select(mask)
+    return given._on_sites(sites, move_rows(x.features, rows))
 
 
 @untraced_if_live
@@ -65,8 +77,7 @@ def topk_mask(x: SparseTensor, scores: torch.Tensor, k: Ints) -> torch.Tensor:
         stable=True
     )
     items = items // 2
-    starts, _ = x._items().groups()
-    assert starts is not None
+    starts, _ = x._items().listed_groups()
     mask = torch.empty(len(x), dtype=torch.bool, device=x.device)
     mask[order[regrouped]] = torch.arange(len(x), device=x.device) - starts[items] < limits[items]
     return mask

@@ -20,7 +20,8 @@ def gather_reduce(
 
     Args:
         features: Float [input_rows, C].
-        kernel_map: The pairs of input and output rows, from `CoordinateManager.kernel_map`.
+        kernel_map: The pairs of input and output rows, from `CoordinateManager.kernel_map`, `knn`,
+            `radius_search` or `KernelMap.from_edges`.
         reduce: "sum", "mean" or "max".
         weights: For a sum or a mean, a factor for each pair in the order of `kernel_map.pairs()`:
             float [pairs], or [pairs, heads] with each head scaling C / heads consecutive channels.
@@ -35,7 +36,7 @@ def gather_reduce(
     """
     features = map_input(features, kernel_map)
     choice(reduce, "reduce", REDUCTIONS)
-    rows = kernel_map._offsets.row_map()
+    rows = kernel_map._row_map()
     if weights is None:
         return reduce_rows(features, rows, reduce)
     if reduce == "max":

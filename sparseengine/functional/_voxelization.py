@@ -12,6 +12,7 @@ from .._arguments import (
     INT32_MIN,
     Floats,
     Ints,
+    Origins,
     as_indices,
     check_device,
     check_floating,
@@ -19,11 +20,11 @@ from .._arguments import (
     describe,
     integer,
 )
-from .._coords.grid import BoundsLike, Grid, parse_grid
+from .._coords.grid import BoundsLike, Grid, covering, parse_grid, told_apart
 from .._coords.live import Insertion, insert
 from .._coords.row_map import RowMap
 from .._coords.views import cached
-from .._primitives.reduce import MERGES, merge_rows, move_rows
+from .._primitives.reduce import MERGES, merge_rows, move_rows, reduce_rows
 from .._torch.tracing import untraced_if_live
 from ..key import CoordinateKey, key_of
 from ..manager import CoordinateManager, manager_or_new
@@ -34,6 +35,13 @@ if TYPE_CHECKING:
     from ..tensor import SparseTensor
 
 
+class _Default(float):
+    """Can be told from the same number when a caller passes that."""
+
+
+UNIT, ZERO = _Default(1), _Default(0)
+
+
 def grid_positions(field: TensorField, grid: Grid) -> torch.Tensor:
     """The points in units of the finest grid. In float64, which survey coordinates need."""
     if field.ndim != len(grid.stride):
@@ -41,7 +49,7 @@ def grid_positions(field: TensorField, grid: Grid) -> torch.Tensor:
     # Apple's GPUs have no float64.
     positions = (field.points.cpu() if field.points.is_mps else field.points).double()
     if grid.origin is not None and any(grid.origin):
-        positions = positions - positions.new_tensor(grid.origin)
+        positions = positions - grid.origins_at(field._batch.to(positions.device))
     if grid.voxel_size is not None:
         positions = positions / positions.new_tensor(grid.voxel_size)
     return positions
@@ -72,31 +80,58 @@ def insert_cells(manager: CoordinateManager | None, rows: torch.Tensor, grid: Gr
         # Looked for only now, to spare a GPU the wait.
         if not bool((rows[:, 0] < 0).any()):
             raise
+        origin = "as given for each item" if grid.origin_count else grid.origin
         raise ValueError(
-            f"with voxel_size {grid.voxel_size} and origin {grid.origin}, "
+            f"with voxel_size {grid.voxel_size} and origin {origin}, "
             "some points fall outside "
             "the int32 range of coordinates; pass an origin near the points, or larger voxels"
         ) from None
 
 
 def field_grid(
-    field: TensorField, voxel_size: Floats, origin: Floats, bounds: BoundsLike | None, stride: Ints
+    field: TensorField, voxel_size: Floats, origin: Origins, bounds: BoundsLike | None, stride: Ints
 ) -> Grid:
     if voxel_size is None or origin is None:
         raise TypeError("voxel_size and origin must be numbers, not None")
     return parse_grid(field.ndim, stride, field.batch_size, bounds, voxel_size, origin)
 
 
+def _check_agreement(sites: Grid, asked: Grid, voxel_size: object, origin: object) -> None:
+    """What the caller left out is taken from the sites."""
+    ones, zeros = (1,) * len(sites.stride), (0,) * len(sites.stride)
+    for name, is_given, wanted, found in (
+        ("voxel_size", voxel_size is not UNIT, asked.voxel_size, sites.voxel_size or ones),
+        ("origin", origin is not ZERO, asked.origin, sites.origin or zeros),
+        ("stride", asked.stride != ones, asked.stride, sites.stride),
+        ("bounds", asked.bounds is not None, covering(asked.bounds, sites.stride), sites.bounds),
+    ):
+        if is_given and wanted != found:
+            ours, theirs = told_apart(wanted, found) if name == "origin" else (wanted, found)
+            raise ValueError(
+                f"voxelize got {name} {ours}, but the sites have {name} {theirs}; "
+                f"leave {name} out to use theirs"
+            )
+
+
+def _onto_sites(field: TensorField, key: CoordinateKey, reduce: str) -> SparseTensor:
+    rows = point_map(field, key)
+    if reduce != "first":
+        return field._voxel_tensor(key, reduce_rows(field.features, rows, reduce))
+    firsts = RowMap(rows.earliest(1).view(-1), None, len(field), len(key), (1, 1))
+    return field._voxel_tensor(key, move_rows(field.features, firsts))
+
+
 @untraced_if_live
 def voxelize(
     field: TensorField,
-    voxel_size: Floats = 1.0,
+    voxel_size: Floats = UNIT,
     reduce: str = "mean",
     *,
-    origin: Floats = 0.0,
+    origin: Origins = ZERO,
     bounds: BoundsLike | None = None,
     stride: Ints = 1,
     manager: CoordinateManager | None = None,
+    sites: SparseTensor | CoordinateKey | None = None,
 ) -> SparseTensor:
     """Put each point in voxel floor((point - origin) / voxel_size).
 
@@ -105,16 +140,20 @@ def voxelize(
         voxel_size: The size of a voxel in the units of the points, for all axes or per axis.
         reduce: "first", "mean", "sum" or "max", over the points of a voxel. All but "first" need
             float features.
-        origin: Where the lower corner of voxel 0 lies, for all axes or per axis.
+        origin: The lower corner of voxel 0: a number, [D], or [batch_size, D] for each item.
         bounds: A shape, or (lower, upper) with upper excluded, in voxels and rounded outwards to
             multiples of `stride`. Points outside are left out.
         stride: Merges voxels into cells of this many, for all axes or per axis. It becomes the
             stride of the result.
         manager: The coordinate manager that holds the sites. Defaults to a new one.
+        sites: A sparse tensor or key of any stride, whose sites and grid to use. The result shares
+            its key, and so its kernel maps and parent. Points outside its sites are left out, and
+            a site without points is 0. A `voxel_size`, `origin`, `bounds` or `stride` above 1 that
+            is passed too must agree with it.
 
     Returns:
         A sparse tensor with features [occupied voxels, C] in the dtype of the field's features. Its
-        rows are sorted by coordinate.
+        rows are sorted by coordinate, or are those of `sites`.
 
     >>> field = se.TensorField(torch.tensor([[2.0], [4.0]]), torch.tensor([[0.1], [0.4]]))
     >>> voxelize(field, 0.5).features.tolist()
@@ -124,14 +163,23 @@ def voxelize(
     if choice(reduce, "reduce", MERGES) != "first":  # Also if no voxel happens to hold two points.
         check_floating(field.features, f"voxelize with reduce={reduce!r}")
     grid = field_grid(field, voxel_size, origin, bounds, stride)
+    if sites is not None:
+        if manager is not None:
+            raise ValueError("the sites already have a manager; pass sites or manager, not both")
+        key = getattr(sites, "key", sites)
+        if not isinstance(key, CoordinateKey):
+            raise TypeError(f"sites must be a SparseTensor or a key, got {describe(sites)}")
+        result = _onto_sites(field, key, reduce)  # First, as it checks the number of axes.
+        _check_agreement(key._sites.live().grid, grid, voxel_size, origin)
+        return result
     cells = floored(grid_positions(field, grid), grid.stride)
     rows, features = cell_rows(field.batch, cells), field.features
     if grid.bounds is not None:
         kept = inside(cells, grid).nonzero()[:, 0].int().to(rows.device)
         selection = RowMap(kept, None, len(field), len(kept), (1, 1))
         rows, features = rows[kept], move_rows(features, selection)
-    sites, first, inverse = insert_cells(manager, rows, grid)
-    key = key_of(sites)
+    voxels, first, inverse = insert_cells(manager, rows, grid)
+    key = key_of(voxels)
     if grid.bounds is None and inverse is not None:
         field._voxels(key)["rows"] = RowMap(None, inverse, len(field), len(key))
     merged = merge_rows(features, first, inverse, reduce)
@@ -149,6 +197,28 @@ def point_map(field: TensorField, key: CoordinateKey) -> RowMap:
         return RowMap(None, sites.locate(queries), len(field), len(key))
 
     return cached(field._voxels(key), "rows", build)
+
+
+@untraced_if_live
+def locate(x: SparseTensor, field: TensorField) -> torch.Tensor:
+    """Find the row whose cell holds each point: the index that `voxelize` and `x.at` use.
+
+    Args:
+        x: The voxels, of any stride. Its voxel size and origin place the points.
+        field: The N points. Neither's features are read.
+
+    Returns:
+        int64 [N]: rows of `x`, and -1 for a point that lies in none of its sites.
+
+    >>> field = se.TensorField(torch.ones(3, 1), torch.tensor([[2.5], [0.1], [2.0]]))
+    >>> locate(field.voxelize(1), field).tolist()
+    [1, 0, 1]
+    """
+    check_sparse(x, "locate")
+    check_field(field, "locate")
+    rows = point_map(field, x.key).targets
+    assert rows is not None
+    return rows.long()
 
 
 @untraced_if_live
@@ -188,12 +258,11 @@ def voxelize_labels(
             f"labels must be integer [{len(field)}], one per point; got {describe(labels)}"
         )
     check_device(labels, "labels", x.device, "the sites are")
-    voxels, labels = point_map(field, x.key).targets, labels.long()
-    assert voxels is not None
+    voxels, labels = locate(x, field), labels.long()
     counted = (voxels >= 0) & (labels != ignore_index)
     classes, codes = labels[counted].unique(return_inverse=True)
     width = max(len(classes), 1)
-    ballots, votes = (voxels[counted].long() * width + codes).unique(return_counts=True)
+    ballots, votes = (voxels[counted] * width + codes).unique(return_counts=True)
     rows, codes = ballots // width, ballots % width
     # More votes first, then the lower label; 0 is left where nobody voted.
     best = rows.new_zeros(len(x)).scatter_reduce_(

@@ -17,6 +17,7 @@ from ..nn import Conv, ConvNorm
 from ..tensor import SparseTensor
 
 _BOX_CHANNELS = 8  # Shift in x and y, z, three log sizes, and sine and cosine of twice the yaw.
+_HEADING_CHANNELS = 2  # Sine and cosine of the yaw, which only tell front from back.
 _REACH = 1.2  # A box trains the cells this many cell widths from its centre.
 _MAX_CANDIDATES = 4096
 
@@ -33,7 +34,7 @@ class BevDetector(nn.Module):
     """A 3D detector: voxels, a sparse backbone, a bird's-eye view and a dense head.
 
     It predicts a box for each cell of the view. Boxes are (x, y, z, dx, dy, dz, yaw) with z at the
-    centre. Yaw is predicted only up to half a turn.
+    centre.
 
     Args:
         in_channels: The columns of each cloud: x, y, z and any further features.
@@ -43,6 +44,8 @@ class BevDetector(nn.Module):
         widths: The channels of the backbone's stages. Each after the first halves the grid.
         head_width: The channels of the dense head.
         head_depth: The number of 3 x 3 convolutions in the head.
+        full_heading: Tell front from back, so that yaw runs from -pi to pi. This adds two channels
+            to the maps. Without it, yaw is predicted only up to half a turn.
 
     >>> model = BevDetector(point_range=(0, 0, -2, 8, 8, 2))
     >>> maps = model([torch.rand(500, 3) * 8])
@@ -51,6 +54,8 @@ class BevDetector(nn.Module):
     >>> maps.shape, boxes.shape[1]
     (torch.Size([1, 9, 10, 10]), 7)
     """
+
+    full_heading = False  # For pickled models that lack the attribute.
 
     def __init__(
         self,
@@ -62,15 +67,18 @@ class BevDetector(nn.Module):
         widths: Sequence[int] = (16, 32, 48),
         head_width: int = 48,
         head_depth: int = 3,
+        full_heading: bool = False,
     ) -> None:
         super().__init__()
         self.in_channels = integer(in_channels, "in_channels", 3)
         self.classes = integer(classes, "classes")
+        self.full_heading = bool(full_heading)
         self.voxel_size = floats_per_axis(voxel_size, 3, "voxel_size", positive=True)
         self.point_range = floats_per_axis(point_range, 6, "point_range")
         self.voxelize = ops.Voxelization(self.voxel_size, self.point_range, max_num_points=-1)
         self.grid = [
-            integer(n, "the voxels along an axis") for n in self.voxelize.grid_size.tolist()
+            integer(n, f"the voxels along {axis} (point_range over voxel_size)")
+            for axis, n in zip("xyz", self.voxelize.grid_size.tolist(), strict=True)
         ]
         self.stride = 2 ** (integer(len(widths), "the number of widths", 1, 8) - 1)
 
@@ -82,14 +90,18 @@ class BevDetector(nn.Module):
         layers.append(Conv(widths[-1], head_width, column, column, sites="window", bias=False))
         self.backbone = nn.Sequential(*map(ConvNorm, layers))
 
-        predict = nn.Conv2d(head_width, self.classes + _BOX_CHANNELS, 1)
+        predict = nn.Conv2d(head_width, self.classes + self._code_channels, 1)
         with torch.no_grad():
             predict.weight *= 0.1
             # Objects are rare; starting there keeps empty cells from swamping the first steps.
-            prior = F.pad(torch.full((self.classes,), -4.0), (0, _BOX_CHANNELS))
+            prior = F.pad(torch.full((self.classes,), -4.0), (0, self._code_channels))
             predict.bias = nn.Parameter(prior)
         units = [_dense_unit(head_width, head_width) for _ in range(head_depth)]
         self.head = nn.Sequential(*units, predict)
+
+    @property
+    def _code_channels(self) -> int:
+        return _BOX_CHANNELS + _HEADING_CHANNELS * self.full_heading
 
     def forward(self, clouds: Sequence[Tensor]) -> Tensor:
         """Predict class scores and a box for each cell of the bird's-eye view.
@@ -98,8 +110,9 @@ class BevDetector(nn.Module):
             clouds: B float tensors [points, in_channels] that start with x, y and z.
 
         Returns:
-            Float maps [B, classes + 8, X, Y] for `loss` and `decode`: the class logits, then the
-            encoded box. X and Y count the cells at the backbone's last stride.
+            Float maps [B, C, X, Y] for `loss` and `decode`: the class logits, then the encoded box
+            in 8 channels, or 10 with `full_heading`. X and Y count the cells at the backbone's last
+            stride.
         """
         bev = self.backbone(self._voxels(clouds)).to_bev()
         return self.head(bev.contiguous(memory_format=torch.channels_last))
@@ -114,7 +127,7 @@ class BevDetector(nn.Module):
         their scores learn how well their boxes fit, so that NMS keeps the best.
 
         Args:
-            maps: Float [B, classes + 8, X, Y], from a call of the model.
+            maps: Float [B, C, X, Y], from a call of the model.
             boxes: For each cloud, its true boxes as float [M, 7], finite and with positive sizes.
             labels: For each cloud, the boxes' classes as integer [M]. None gives all class 0.
 
@@ -140,7 +153,12 @@ class BevDetector(nn.Module):
         scoring = (
             F.binary_cross_entropy_with_logits(logits, targets, reduction="none") * focus
         ).sum()
-        fitting = 0.25 * (codes - _encoded(truth, centers)).abs().sum() + (1 - ious).sum()
+        errors = codes[:, :_BOX_CHANNELS] - _encoded(truth, centers)
+        fitting = 0.25 * errors.abs().sum() + (1 - ious).sum()
+        if self.full_heading:
+            # Squared, so that where both ends look alike the optimum is 0 and not either of them.
+            headings = torch.stack([truth[:, 6].sin(), truth[:, 6].cos()], 1)
+            fitting = fitting + 0.25 * (codes[:, _BOX_CHANNELS:] - headings).square().sum()
         return (2 * scoring + fitting) / max(len(cells), 1)
 
     @torch.no_grad()
@@ -151,7 +169,7 @@ class BevDetector(nn.Module):
         """Turn the maps into boxes, with rotated NMS within each class. No gradient.
 
         Args:
-            maps: Float [B, classes + 8, X, Y], from a call of the model.
+            maps: Float [B, C, X, Y], from a call of the model.
             score_threshold: Only boxes that score above this are kept. At most the 4,096 best of a
                 cloud enter NMS.
             iou_threshold: A box is dropped if its bird's-eye-view IoU with a kept box is greater
@@ -195,7 +213,12 @@ class BevDetector(nn.Module):
         return SparseTensor(features.to(dtype), coordinates, batch_size=len(clouds), bounds=bounds)
 
     def _cells(self, maps: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Logits [B, cells, classes], box codes [B, cells, 8] and the cells' centres [cells, 2]."""
+        """Logits [B, cells, classes], box codes [B, cells, 8 or 10] and centres [cells, 2]."""
+        if maps.ndim != 4 or maps.shape[1] != self.classes + self._code_channels:
+            raise ValueError(
+                f"a model with classes={self.classes} and full_heading={self.full_heading} takes "
+                f"maps [B, {self.classes + self._code_channels}, X, Y], got {list(maps.shape)}"
+            )
         axes = [
             low + (torch.arange(count, device=maps.device) + 0.5) * size * self.stride
             for low, size, count in zip(
@@ -239,7 +262,10 @@ def _encoded(boxes: Tensor, centers: Tensor) -> Tensor:
 
 def _decoded(codes: Tensor, centers: Tensor) -> Tensor:
     # The angle's gradient grows without bound where sine and cosine are both near 0.
-    yaw = torch.atan2(codes[:, 6:7], codes[:, 7:]).detach() / 2
+    yaw = torch.atan2(codes[:, 6:7], codes[:, 7:8]).detach() / 2
+    if codes.shape[1] > _BOX_CHANNELS:
+        is_reversed = codes[:, 8:9] * yaw.sin() + codes[:, 9:] * yaw.cos() < 0
+        yaw = torch.where(is_reversed, yaw - torch.full_like(yaw, math.pi).copysign(yaw), yaw)
     return torch.cat(
         [codes[:, :2] + centers, codes[:, 2:3], codes[:, 3:6].clamp(max=6).exp(), yaw], 1
     )

@@ -31,7 +31,59 @@ def _stage(in_channels: int, out_channels: int, blocks: int, ndim: int) -> nn.Se
     )
 
 
-class MinkUNet(nn.Module):
+class UNetStages(nn.Module):
+    """The layers that `MinkUNet` and `SPVCNN` share."""
+
+    def _add_stages(
+        self,
+        in_channels: int,
+        size: int | str,
+        widths: Sequence[int] | None,
+        blocks: Sequence[int] | None,
+        stem_size: int | None,
+        ndim: int,
+    ) -> list[int]:
+        """Returns the widths, with their default filled in."""
+        if size not in _SIZES:
+            raise ValueError(f"size must be one of {list(_SIZES)}, got {size!r}")
+        usual_widths, usual_blocks, usual_stem = _SIZES[size]
+        widths = list(usual_widths if widths is None else widths)
+        width, *stages = widths
+        if blocks is None:
+            usual = len(stages) == len(usual_blocks)
+            blocks = usual_blocks if usual else [usual_blocks[-1]] * len(stages)
+        if len(stages) % 2 or len(blocks) != len(stages):
+            raise ValueError(
+                "L levels need 2 L + 1 widths and 2 L block counts, "
+                f"got {len(stages) + 1} and {len(blocks)}"
+            )
+        levels = len(stages) // 2
+        self.coarsest_stride = 2**levels
+
+        self.stem = ConvNorm(
+            Conv(
+                in_channels,
+                width,
+                usual_stem if stem_size is None else stem_size,
+                bias=False,
+                ndim=ndim,
+            )
+        )
+        self.downs, self.encoders, self.ups, self.decoders = (nn.ModuleList() for _ in range(4))
+        skips = []
+        for wider, depth in zip(stages[:levels], blocks[:levels], strict=True):
+            skips.append(width)
+            self.downs.append(ConvNorm(Conv(width, width, 2, 2, bias=False, ndim=ndim)))
+            self.encoders.append(_stage(width, wider, depth, ndim))
+            width = wider
+        for narrower, depth in zip(stages[levels:], blocks[levels:], strict=True):
+            self.ups.append(ConvNorm(ConvTranspose(width, narrower, 2, 2, bias=False, ndim=ndim)))
+            self.decoders.append(_stage(narrower + skips.pop(), narrower, depth, ndim))
+            width = narrower
+        return widths
+
+
+class MinkUNet(UNetStages):
     """A U-Net of residual blocks, which gives scores on each site of its input.
 
     Args:
@@ -64,42 +116,8 @@ class MinkUNet(nn.Module):
         ndim: int = 3,
     ) -> None:
         super().__init__()
-        if size not in _SIZES:
-            raise ValueError(f"size must be one of {list(_SIZES)}, got {size!r}")
-        usual_widths, usual_blocks, usual_stem = _SIZES[size]
-        width, *stages = usual_widths if widths is None else widths
-        if blocks is None:
-            usual = len(stages) == len(usual_blocks)
-            blocks = usual_blocks if usual else [usual_blocks[-1]] * len(stages)
-        if len(stages) % 2 or len(blocks) != len(stages):
-            raise ValueError(
-                "L levels need 2 L + 1 widths and 2 L block counts, "
-                f"got {len(stages) + 1} and {len(blocks)}"
-            )
-        levels = len(stages) // 2
-        self.coarsest_stride = 2**levels
-
-        self.stem = ConvNorm(
-            Conv(
-                in_channels,
-                width,
-                usual_stem if stem_size is None else stem_size,
-                bias=False,
-                ndim=ndim,
-            )
-        )
-        self.downs, self.encoders, self.ups, self.decoders = (nn.ModuleList() for _ in range(4))
-        skips = []
-        for wider, depth in zip(stages[:levels], blocks[:levels], strict=True):
-            skips.append(width)
-            self.downs.append(ConvNorm(Conv(width, width, 2, 2, bias=False, ndim=ndim)))
-            self.encoders.append(_stage(width, wider, depth, ndim))
-            width = wider
-        for narrower, depth in zip(stages[levels:], blocks[levels:], strict=True):
-            self.ups.append(ConvNorm(ConvTranspose(width, narrower, 2, 2, bias=False, ndim=ndim)))
-            self.decoders.append(_stage(narrower + skips.pop(), narrower, depth, ndim))
-            width = narrower
-        self.head = Conv(width, out_channels, 1, ndim=ndim)
+        widths = self._add_stages(in_channels, size, widths, blocks, stem_size, ndim)
+        self.head = Conv(widths[-1], out_channels, 1, ndim=ndim)
 
     def forward(self, x: SparseTensor) -> SparseTensor:
         """Score each site of `x`.

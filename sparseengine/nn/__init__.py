@@ -1,5 +1,6 @@
 """Sparse layers, with the argument names of their `torch.nn` twins."""
 
+from ._attention import PatchAttention, WindowAttention
 from ._blocks import BasicBlock, Bottleneck, ConvNorm
 from ._conversion import Crop, Interpolate, Prune, PruneTopK, Splat, ToBEV, ToDense, Union, Voxelize
 from ._convolution import Conv, ConvTranspose
@@ -60,6 +61,7 @@ __all__ = [
     "MaxPool",
     "Mish",
     "PReLU",
+    "PatchAttention",
     "PerRow",
     "Prune",
     "PruneTopK",
@@ -79,4 +81,5 @@ __all__ = [
     "Union",
     "Unpool",
     "Voxelize",
+    "WindowAttention",
 ]

@@ -9,9 +9,10 @@ import torch
 from torch import nn
 
 from .. import functional
-from .._arguments import Floats, Ints
+from .._arguments import Floats, Ints, Origins
 from .._coords.grid import BoundsLike
 from ..field import TensorField
+from ..functional._operands import Batched
 from ..tensor import SparseTensor
 
 
@@ -34,7 +35,7 @@ class _Configured(nn.Module):
 class Prune(nn.Module):
     """See `functional.prune`."""
 
-    def forward(self, x: SparseTensor, mask: torch.Tensor) -> SparseTensor:
+    def forward(self, x: Batched, mask: torch.Tensor) -> Batched:
         return functional.prune(x, mask)
 
 
@@ -108,7 +109,7 @@ class Voxelize(_Configured):
         voxel_size: Floats = 1.0,
         reduce: str = "mean",
         *,
-        origin: Floats = 0.0,
+        origin: Origins = 0.0,
         bounds: BoundsLike | None = None,
         stride: Ints = 1,
     ) -> None:
@@ -127,7 +128,7 @@ class Splat(_Configured):
         self,
         voxel_size: Floats = 1.0,
         *,
-        origin: Floats = 0.0,
+        origin: Origins = 0.0,
         stride: Ints = 1,
         align: str = "center",
     ) -> None:

@@ -12,8 +12,7 @@ from torch.nn.modules.module import register_module_module_registration_hook
 from .. import functional
 from .._torch.private import children_by_name
 from .._torch.tracing import untraced_if_live
-from ..functional._global_pooling import Batched
-from ..functional._operands import Rows, features_of
+from ..functional._operands import Batched, Rows, features_of
 from ._fusing import BATCH_NORMS
 
 

@@ -10,8 +10,8 @@ from .._coords.geometry import Geometry
 from .._primitives.reduce import REDUCTIONS
 from .._torch.tracing import untraced_if_live
 from ..field import TensorField
-from ..functional._global_pooling import BROADCAST_MODES, Batched, broadcast, global_pool
-from ..functional._operands import check_sparse
+from ..functional._global_pooling import BROADCAST_MODES, broadcast, global_pool
+from ..functional._operands import Batched, check_sparse
 from ..functional._pooling import apply_pool, pool_geometry
 from ..functional._sites import GivenSites
 from ..kernel_shape import KernelSize

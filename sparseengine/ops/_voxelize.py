@@ -104,7 +104,7 @@ def _dynamic_scatter(
         kernels, starts = kernels_for(feats), starts[: count + 1]
         groups = feats.contiguous(), None, starts, rows, points, points
         if reduce == "max":
-            kernels.gather_max(*groups, out, shares)
+            kernels.gather_max(*groups, out, shares, False)
         else:
             kernels.gather_sum(*groups, None, None, reduce == "mean", out)
             shares[:, 0] = starts.diff()

@@ -12,12 +12,12 @@ import torch
 from ..io import atomic_write
 from ..io._atomic import PathLike
 from . import _version1
-from ._model import Segmenter, check_model
+from ._model import NETWORKS, Segmenter, check_model
 from ._task import Task
 
 FORMAT_VERSION = 2
 SHIPPED = Path(__file__).with_name("aerial.pt")
-_NETWORKS = {"unet": Segmenter, _version1.NETWORK: _version1.Version1Segmenter}
+_NETWORKS = dict.fromkeys(NETWORKS, Segmenter) | {_version1.NETWORK: _version1.Version1Segmenter}
 
 
 def write(path: PathLike, model: Segmenter, half: bool = False, **more: Any) -> None:

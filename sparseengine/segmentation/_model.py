@@ -1,4 +1,4 @@
-"""A sparse U-Net on voxels, with a small head that tells apart the points within one."""
+"""A sparse network, with a small head that tells apart the points within one voxel."""
 
 from __future__ import annotations
 
@@ -9,11 +9,29 @@ import torch
 from torch import nn
 
 from ..field import TensorField
-from ..models import MinkUNet
+from ..models import SPVCNN, MinkUNet, PointTransformer
 from ._features import Patch, feature_count, point_features
 from ._task import Task
 
 HEAD_WIDTH = 32
+NETWORKS = ("unet", "spvcnn", "transformer")
+
+
+def _context_network(task: Task, features: int) -> MinkUNet | SPVCNN | PointTransformer:
+    """Nothing in them is random, so that a resumed run equals an unbroken one."""
+    if task.network == "spvcnn":
+        return SPVCNN(features, HEAD_WIDTH, 1.0, "small", widths=task.widths, dropout=0)
+    if task.network == "transformer":
+        return PointTransformer(
+            features,
+            HEAD_WIDTH,
+            "small",
+            widths=task.widths,
+            shuffle_curves=False,
+            drop_path=0,
+            mlp_ratio=2,
+        )
+    return MinkUNet(features, HEAD_WIDTH, "small", widths=task.widths)
 
 
 class Segmenter(nn.Module):
@@ -36,7 +54,7 @@ class Segmenter(nn.Module):
 
     def _make_layers(self) -> None:
         features = feature_count(self.task)
-        self.unet = MinkUNet(features, HEAD_WIDTH, "small", widths=self.task.widths)
+        self.unet = _context_network(self.task, features)
         self.point_input = nn.Linear(features, HEAD_WIDTH, bias=False)
         self.head: nn.Module = nn.Sequential(
             nn.Linear(HEAD_WIDTH, HEAD_WIDTH),
@@ -76,8 +94,9 @@ class Segmenter(nn.Module):
         Returns:
             Float logits [N, len(classes)].
         """
-        context = self.unet(field.voxelize(1.0)).at(field).features
-        return self.head(self.point_input(field.features).add_(context).relu_())
+        takes_points = isinstance(self.unet, SPVCNN)
+        context = self.unet(field) if takes_points else self.unet(field.voxelize(1.0)).at(field)
+        return self.head(self.point_input(field.features).add_(context.features).relu_())
 
 
 def check_model(model: object) -> None:

@@ -107,7 +107,10 @@ class Preparation:
         else:
             inputs, uses_returns = _choose_inputs(self._summaries, asked)
             (least, most), widths = options.voxel_sizes, list(options.widths or WIDTHS)
-            self.task = Task(classes, label, least, inputs, widths, most, uses_returns, None)
+            network = options.network or Task.network
+            self.task = Task(
+                classes, label, least, inputs, widths, most, uses_returns, None, network
+            )
         if options.made_up:
             self._check_made_up()
 

@@ -24,7 +24,7 @@ class Task:
     label: str  # the attribute that holds them
     voxel_size: float  # the smallest
     inputs: dict[str, list[float]]  # the mean and deviation of each attribute used
-    widths: list[int]  # as MinkUNet takes them
+    widths: list[int]  # 2 L + 1 for L levels
     max_voxel_size: float
     uses_returns: bool  # beside `inputs`
     densities: list[float] | None  # the least and most points per square metre in training

@@ -54,6 +54,8 @@ def _take_weights(model: Segmenter, start: Segmenter) -> None:
 def _version_1_task(saved: dict[str, Any], path: Path, options: TrainingOptions) -> Task:
     """The task of a version 1 run that is to go on, with any settings given, for them to clash."""
     task = _checkpoint.build_model(saved, path).task
+    if options.network not in (None, "unet"):
+        raise ValueError(f"cannot resume: network was unet, and is now {options.network}")
     asked = task.inputs if options.attributes is None else map(canonical_name, options.attributes)
     if (
         (options.voxel_size is not None and options.voxel_sizes != (task.voxel_size,) * 2)
@@ -113,9 +115,9 @@ def train(
         group: A process group that trains together. Each rank makes this call, and needs the scans.
         progress: Report on standard output, with a progress bar on standard error.
         **options: Those of `sparseengine train`, with underscores: `label`, `classes`
-            (a dict of lists of codes), `attributes`, `voxel_size`, `widths`, `steps`, `crop_size`,
-            `batch_size`, `learning_rate`, `seed`, `terrain`, `variety`, `balance`, `made_up`,
-            `amp`, `save_every`, `resume`, `units`, `z_units`, `columns` and `decimal`.
+            (a dict of lists of codes), `attributes`, `voxel_size`, `network`, `widths`, `steps`,
+            `crop_size`, `batch_size`, `learning_rate`, `seed`, `terrain`, `variety`, `balance`,
+            `made_up`, `amp`, `save_every`, `resume`, `units`, `z_units`, `columns` and `decimal`.
 
     Returns:
         The trained model, in eval mode on `device`.
@@ -129,7 +131,7 @@ def train(
 
     if model is not None:
         check_model(model)
-        for name in ("voxel_size", "widths", "attributes"):
+        for name in ("voxel_size", "network", "widths", "attributes"):
             if getattr(settings, name) is not None:
                 raise ValueError(f"--{name.replace('_', '-')} cannot change a model that is given")
     if not (listed := as_scans(scans)):

@@ -6,7 +6,8 @@ import dataclasses
 import math
 from collections.abc import Mapping, Sequence
 
-from .._arguments import INT32_MAX, integer
+from .._arguments import INT32_MAX, choice, integer
+from ._model import NETWORKS
 from ._source import Reading
 
 VOXEL_SIZES = (0.5, 3.0)
@@ -35,11 +36,14 @@ class TrainingOptions(Reading):
     amp: bool = False
     save_every: int = 100
     resume: bool = False
+    network: str | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
         for name in ("steps", "crop_size", "batch_size", "save_every"):
             integer(getattr(self, name), name, 1, INT32_MAX)
+        if self.network is not None:
+            choice(self.network, "network", NETWORKS)
         integer(self.seed, "seed", 0, 2**63 - 1)
         integer(self.made_up, "made_up", 0, INT32_MAX)
         if not 0 < self.learning_rate < math.inf:

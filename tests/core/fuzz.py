@@ -106,6 +106,8 @@ grid = dict(field=field, voxel_size=1.0, origin=0.0, stride=1, manager=None)
 conv = dict(x=x, weight=torch.ones(9, 4, 2), bias=None, groups=1, **window)
 affine = dict(x=x, weight=vector, bias=vector, eps=1e-5)
 dense = dict(x=x, shape=None, begin=None)
+segments = dict(values=features, num_segments=2)
+attention = dict(qkv=x.with_features(features[:, :3]), heads=1, scale=None, position_bias=None)
 CALLS = [
     (
         se.SparseTensor,
@@ -127,7 +129,7 @@ CALLS = [
     (se.KernelShape, dict(offsets=[[0, 1]])),
     (se.KernelShape.cross, dict(size=3, ndim=2)),
     (se.KernelShape.hybrid, dict(size=3, axes=["cube", "cross"])),
-    (se.collate, dict(samples=[x, x])),
+    (se.collate, dict(samples=[x, x], stack=())),
     (x.with_features, dict(features=features)),
     (x.__getitem__, dict(index=slice(None))),
     (lambda a, b: a * b if hasattr(a, "key") and not torch.is_tensor(b) else None, dict(a=x, b=x)),
@@ -151,6 +153,16 @@ CALLS = [
         dict(features=features, weight=conv["weight"], kernel_map=neighbours, bias=None, groups=1),
     ),
     (F.gather_reduce, dict(features=features, kernel_map=neighbours, reduce="sum", weights=None)),
+    (
+        se.KernelMap.from_edges,
+        dict(inputs=sites[:, 1], outputs=sites[:, 0], input_rows=3, output_rows=2),
+    ),
+    (F.knn, dict(field=field, k=2, queries=None)),
+    (F.radius_search, dict(field=field, radius=3.0, queries=field, max_neighbors=None)),
+    (F.farthest_points, dict(field=field, count=1, ratio=None)),
+    (F.farthest_points, dict(field=field, ratio=0.5)),
+    (F.connected_components, dict(graph=field, radius=3.0, labels=sites[:, 1], ignore_index=0)),
+    (F.connected_components, dict(graph=neighbours, radius=None, labels=None)),
     (F.global_max_pool, dict(x=x)),
     (F.broadcast, dict(x=x, values=features[:2], mode="add")),
     (F.prune_topk, dict(x=x, scores=features[:, 0], k=1)),
@@ -159,6 +171,16 @@ CALLS = [
     (F.to_coo, dense),
     (F.to_bev, dense | dict(axis=0, reduce="mean")),
     (F.voxelize, grid | dict(reduce="mean", bounds=None)),
+    (F.voxelize, dict(field=field, reduce="first", sites=x)),
+    (F.locate, dict(x=x, field=field)),
+    (field.__getitem__, dict(rows=mask)),
+    (F.segment_reduce, segments | dict(index=sites[:, 0], reduce="min", ignore_index=None)),
+    (F.segment_softmax, segments | dict(offsets=torch.tensor([0, 1, len(features)]))),
+    (F.encode_curve, dict(cells=sites.abs(), bits=9, curve="hilbert")),
+    (F.decode_curve, dict(codes=sites[:, 0], bits=9, curve="hilbert", ndim=2)),
+    (F.serialize, dict(x=x, curve="hilbert")),
+    (F.patch_attention, attention | dict(patch_size=2, curve="z")),
+    (F.window_attention, attention | dict(window_size=2, shift=1)),
     (F.splat, grid | dict(align="center")),
     (F.interpolate, dict(x=x, field=field, mode="nearest", normalize=True)),
     (F.voxelize_labels, dict(x=x, field=field, labels=sites[:, 1], mode="vote", ignore_index=0)),
@@ -218,7 +240,10 @@ def main(seed=0, rounds=100):
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
     rng, faults = random.Random(seed), []
-    for function, arguments in [*CALLS, *map(restorer, (x, key, field, neighbours))]:
+    for function, arguments in [
+        *CALLS,
+        *map(restorer, (x, key, field, neighbours, F.knn(field, 2))),
+    ]:
         use(function(**arguments))
         changes = [{name: value} for name in arguments for value in [*JUNK, ...]]
         changes += [rng.choice(changes) | rng.choice(changes) for _ in range(rounds)]

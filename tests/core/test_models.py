@@ -9,7 +9,7 @@ import torch
 import sparseengine as se
 from core.cases import assert_near, random_tensor, sites_of, threads
 from sparseengine import functional as F
-from sparseengine.models import CompletionNet, MinkUNet, ResNet
+from sparseengine.models import SPVCNN, CompletionNet, MinkUNet, PointTransformer, ResNet
 
 
 @pytest.mark.parametrize(("name", "score"), [("classify", "accuracy"), ("complete", "IoU")])
@@ -81,6 +81,21 @@ def test_a_unet_returns_to_its_input_sites_and_trains_every_parameter(device, nd
     assert y.key == x.key and all(parameter.grad.any() for parameter in net.parameters())
 
 
+@pytest.mark.parametrize("widths", [(4, 8, 4), (4, 6, 8, 6, 4)])
+def test_spvcnn_scores_each_point_and_each_item_by_itself(device, widths):
+    points, batch = torch.rand(300, 2).double() * 9, torch.tensor([0, 2]).repeat(150)
+    origins = torch.tensor([[6277500.0, 0], [0, 0], [-4.3, 770500]]).double()
+    parts = torch.randn(300, 3), points + origins[batch], batch
+    field = se.TensorField(*(part.to(device) for part in parts))
+    net = SPVCNN(3, 5, 0.7, "small", widths=widths, ndim=2).to(device)
+    net(field, origins).features.square().sum().backward()
+    assert all(parameter.grad.any() for parameter in net.parameters())
+    scores = net.eval()(field, origins)
+    assert len(scores.features.cpu().unique(dim=0)) > len(field.voxelize(0.7, origin=origins))
+    for item, found, origin in zip(field.unbind(), scores.unbind(), origins, strict=True):
+        assert_near(found.features, net(item, origin).features)
+
+
 @pytest.mark.parametrize("bias", [-100, 100])
 def test_completion_keeps_the_target_and_stays_inside_the_bounds(device, bias):
     grid = torch.rand(2, 1, 9, 7) < 0.5
@@ -112,6 +127,12 @@ def test_completing_nothing_gives_nothing(device):
         ("blocks must be from 1", lambda: ResNet(1, 1, widths=(4, 4), blocks=(0,))),
         ("at least one level", lambda: CompletionNet(1, widths=())),
         ("2 L . 1 widths", lambda: MinkUNet(1, 1, widths=(4, 4))),
+        ("at least one level", lambda: SPVCNN(1, 1, 1.0, widths=(4,))),
+        ("voxel_size must be finite and positive", lambda: SPVCNN(1, 1, 0)),
+        ("2 L . 1 widths", lambda: PointTransformer(1, 1, widths=(4, 4))),
+        ("9 widths need 9 values of heads, got 2", lambda: PointTransformer(1, 1, heads=(1, 1))),
+        ("3 heads do not divide 32", lambda: PointTransformer(1, 1, heads=3)),
+        ("each of curves must be", lambda: PointTransformer(1, 1, curves=[])),
     ],
 )
 def test_impossible_networks_are_refused(message, build):

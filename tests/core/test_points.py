@@ -61,6 +61,46 @@ def test_voxelize_and_back(device, ndim, how, bounded):
 
 @dimensions
 @merges
+def test_voxelizing_onto_given_sites(device, ndim, how):
+    cloud = Cloud(ndim, 150, device)
+    members = oracle.rows_by(cloud.voxels)
+    vacant = (1, *[0] * ndim)
+    sites = [vacant, *random.Random(0).sample(list(members), len(members) // 2 + 1)]
+    features = torch.zeros(len(sites), 0, device=device)
+    x = se.SparseTensor(features, coordinates(sites, ndim, device), **cloud.grid)
+    rows = [sites.index(voxel) if voxel in sites else -1 for voxel in cloud.voxels]
+    assert x.locate(cloud.field()).tolist() == rows
+
+    def onto(features):
+        y = cloud.field(features).voxelize(reduce=how, sites=x)
+        assert y.key is x.key
+        return y.features
+
+    def reference(features):
+        filled = oracle.reduce(features, [members[site] for site in sites[1:]], how)
+        return torch.nn.functional.pad(filled, (0, 0, 1, 0))
+
+    assert_agrees(onto, reference, [(150, 3)], device)
+
+
+def test_voxelizing_onto_coarse_sites_keeps_the_way_back(device):
+    field = Cloud(3, 150, device).field()
+    x = field.voxelize(0.5, bounds=([-99] * 3, [10**8 + 1] * 3))
+    coarse = field.voxelize(0.5, bounds=x.bounds, sites=F.max_pool(x, 2).key)
+    assert F.unpool(coarse, 2).key == x.key
+    assert torch.allclose(coarse.features, field.voxelize(0.5, stride=2).features)
+
+
+def test_the_index_of_points_is_a_copy(device):
+    field = Cloud(3, 150, device).field()
+    x = field.voxelize(0.5)
+    before = x.at(field).features
+    x.locate(field).zero_()
+    assert torch.equal(x.at(field).features, before)
+
+
+@dimensions
+@merges
 def test_duplicate_coordinates_merge_in_order_of_first_occurrence(device, ndim, how):
     rng = random.Random(ndim)
     rows = rng.choices(random_sites(rng, ndim, 30), k=80)
@@ -190,8 +230,8 @@ def test_integer_features_are_not_averaged_even_without_duplicates():
         field.voxelize()
 
 
-def test_collating_different_grids_warns_that_the_batch_has_none():
+def test_collating_different_voxel_sizes_warns_that_the_batch_has_no_grid():
     field = se.TensorField(torch.ones(1, 1), torch.ones(1, 3))
-    with pytest.warns(UserWarning, match="differ in voxel_size or origin"):
-        batch = se.collate([field.voxelize(0.5), field.voxelize(0.5, origin=1)])
+    with pytest.warns(UserWarning, match="differ in voxel_size"):
+        batch = se.collate([field.voxelize(0.5), field.voxelize(0.4, origin=1)])
     assert (batch.voxel_size, batch.origin) == (None, None)

@@ -25,6 +25,20 @@ class FromPoints(torch.nn.Module):
         return se.SparseTensor(voxels.at(field, "linear").features + dense, x.coordinates)
 
 
+class PointVoxel(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.net = se.models.SPVCNN(3, 2, 2.0, "small", widths=(4, 6, 8, 6, 4), dropout=0)
+
+    def forward(self, x):
+        return self.net(se.TensorField(x.features, x.centers(), x.coordinates[:, 0])).features
+
+
+def transformer():
+    options = dict(widths=(4, 8, 4), blocks=2, patch_size=16, shuffle_curves=False, drop_path=0)
+    return se.models.PointTransformer(3, 2, "small", **options)
+
+
 class Minkowski(torch.nn.Module):
     def __init__(self):
         super().__init__()
@@ -80,7 +94,9 @@ def check(run, reference):
         torch.testing.assert_close(actual, outcome(reference, reference, x))
 
 
-@pytest.mark.parametrize("make", [unet, Pruned, FromPoints, Minkowski, Spconv])
+@pytest.mark.parametrize(
+    "make", [unet, Pruned, FromPoints, PointVoxel, transformer, Minkowski, Spconv]
+)
 @pytest.mark.slow
 def test_compiled_equals_eager_and_stops_compiling(make):
     (model, reference), backend = twins(make), Counting()

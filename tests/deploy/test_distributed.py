@@ -31,6 +31,8 @@ CASES = {
     "find_unused_field": ({"find_unused_parameters": True}, "field"),
     "static_graph": ({"static_graph": True}, "sparse"),
     "gpu_paths": ({}, "sparse"),  # Each rank on another back end.
+    "spvcnn": ({}, "field"),
+    "transformer": ({}, "sparse"),
 }
 
 
@@ -51,6 +53,11 @@ class Net(torch.nn.Module):
 
 def make_net(case):
     torch.manual_seed(0)
+    if case == "spvcnn":
+        return se.models.SPVCNN(2, 3, 2.0, "small", widths=(3, 4, 4), dropout=0).double()
+    if case == "transformer":
+        options = dict(widths=(4, 6, 4), patch_size=8, curves="z", position_range=2, drop_path=0)
+        return se.models.PointTransformer(2, 3, "small", **options).double()
     return Net(spare=bool(CASES[case][0])).double()
 
 
@@ -101,7 +108,7 @@ def run_rank(rank, folder):
         with path if case == "gpu_paths" else contextlib.nullcontext():
             results[case] = train(model, net, [rank], kind)
     if rank == 0:
-        net.eval()(batch(0, [0], "sparse"))  # Would hang if it waited for the other rank.
+        net.eval()(batch(0, [0], kind))  # Would hang if it waited for the other rank.
     own_group = [dist.new_group([member]) for member in range(2)][rank]
     norm = se.nn.SyncBatchNorm(2, momentum=1.0, process_group=own_group).double()
     norm(batch(0, [rank], "sparse"))

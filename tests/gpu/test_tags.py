@@ -6,7 +6,7 @@ from torch.utils._pytree import tree_map_only
 
 import sparseengine as se
 from deploy.networks import scan
-from deploy.test_operators import cases, operator
+from deploy.test_operators import cases, operator, ops
 from gpu.waits import counted_waits
 from ops.samples import CALLS
 from ops.test_compile import Recorder
@@ -15,6 +15,12 @@ from sparseengine._backends import native
 
 def calls_of_every_operator():
     calls = [(operator(case), arguments) for case, arguments in cases().items()]
+    rows = torch.tensor([0, 1, 2])
+    calls += [
+        (ops.segments_by_index.default, (rows, 3, None)),
+        (ops.segments_by_offsets.default, (rows, 2)),
+        (ops.check_rows.default, (rows, 3, "input")),
+    ]
     conv, x = se.nn.Conv(3, 2).double(), scan(0, 20)
     plan = se.deploy.MapPlan(conv, x)
     inputs = x.features, plan.build(x)

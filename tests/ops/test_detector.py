@@ -2,6 +2,7 @@
 
 import importlib
 import math
+import pickle
 from pathlib import Path
 
 import numpy as np
@@ -42,6 +43,33 @@ def test_maps_fitted_to_the_loss_decode_to_the_boxes():
     order = boxes[:, 0].argsort()
     assert len(nothing) == 0 and found_labels[order].tolist() == [2, 0]
     assert_close(boxes[order], BOXES, atol=0.1, rtol=0)
+
+
+def test_a_full_heading_tells_front_from_back():
+    model = BevDetector(4, point_range=RANGE, full_heading=True)
+    truths = [BOXES[:1].clone() for _ in range(6)]
+    for truth, yaw in zip(truths, [0.1, 1.6, 3.1, -3.1, -1.6, -1.5], strict=True):
+        truth[0, 6] = yaw
+    maps = torch.zeros(6, 11, 17, 10)
+    maps[:, 0] = -4
+    optimizer = torch.optim.Adam([maps.requires_grad_()], 0.2)
+    for _ in range(80):
+        optimizer.zero_grad()
+        model.loss(maps, truths).backward()
+        optimizer.step()
+        optimizer.param_groups[0]["lr"] *= 0.96
+    found = torch.cat([boxes for boxes, _, _ in model.decode(maps, 0.25)])
+    assert_close(found, torch.cat(truths), atol=0.03, rtol=0)
+    with pytest.raises(ValueError, match=r"full_heading=False takes maps \[B, 9, X, Y\]"):
+        BevDetector(4, point_range=RANGE).decode(maps)
+
+
+def test_a_pickle_without_the_heading_option_works():
+    model, points = BevDetector(4, point_range=RANGE).eval(), [cloud(300)]
+    expected = model.decode(model(points), 0)
+    del model.full_heading
+    model = pickle.loads(pickle.dumps(model))
+    assert_close(model.decode(model(points), 0), expected)
 
 
 def test_every_parameter_learns(device):
@@ -127,3 +155,19 @@ def test_the_example_trains_and_then_predicts_from_its_checkpoint(example, tmp_p
     assert first == second and len(first.splitlines()) > 1
     with pytest.raises(SystemExit, match="no checkpoint of this script"):
         main(["--checkpoint", str(sweep), *options, str(tmp_path / "c")])
+
+
+def test_the_example_reads_a_checkpoint_of_its_first_format(example, tmp_path):
+    model, points = BevDetector().eval(), cloud(500)[:, :3]
+    stored = {"format": "sparseengine detector 1", "weights": model.state_dict()}
+    torch.save(stored, tmp_path / "detector.pt")
+    detector = example("detection.detector").load_detector(tmp_path / "detector.pt")
+    assert_close(tuple(detector.find(points, 0)), model.decode(model([points]), 0)[0])
+
+
+def test_heading_errors(example):
+    errors = example("detection.scoring").heading_errors
+    turned = BOXES.clone()
+    turned[:, 6] += torch.tensor([350.0, -170]).deg2rad()
+    assert errors(turned, BOXES).tolist() == pytest.approx([10, 170], abs=1e-3)
+    assert errors(turned, BOXES, False).tolist() == pytest.approx([10, 10], abs=1e-3)

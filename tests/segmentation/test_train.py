@@ -23,6 +23,7 @@ from segmentation.running import (
     torchrun,
 )
 from sparseengine import io, segmentation
+from sparseengine.models import SPVCNN, PointTransformer
 
 CHECKPOINT = "runs/segment/checkpoint.pt"
 
@@ -58,6 +59,34 @@ def test_it_learns_and_its_score_is_that_of_the_file_it_writes(capsys):
         "labelled",
         "truth-and-prediction.png",
     ]
+
+
+@pytest.mark.parametrize(
+    ("network", "kind"), [("spvcnn", SPVCNN), ("transformer", PointTransformer)]
+)
+@pytest.mark.slow
+def test_the_other_networks_learn_and_their_checkpoints_say_which_they_are(network, kind):
+    command = "--steps", 80, "--learning-rate", 0.02, *CLASSES, *SMALL
+    train("--network", network, *command)
+    assert type(segmentation.load_model(CHECKPOINT).unet) is kind
+    run("classify", "val", "--out", "again", "--model", CHECKPOINT)
+    assert np.mean(labels("again/b.laz") == labels("val/b.laz")) > 0.85
+    with pytest.raises(SystemExit, match=f"network was {network}, and is now unet"):
+        train("--resume", *command)
+    with pytest.raises(SystemExit, match="--network cannot change a model"):
+        train("--model", CHECKPOINT, "--network", "unet")
+    train("--model", CHECKPOINT, "--steps", 1, "--classes", "ground=2", "rest=1,5,6")
+    assert load()["network"] == network
+
+
+@pytest.mark.parametrize("network", ["spvcnn", "transformer"])
+def test_the_seed_alone_settles_a_run_of_the_other_networks(network):
+    weights = []
+    for unrelated in range(2):
+        torch.manual_seed(unrelated)
+        train("--network", network, "--steps", 2, *SMALL)
+        weights.append(load()["weights"])
+    torch.testing.assert_close(*weights, rtol=0, atol=0)
 
 
 def room(seed):

@@ -108,12 +108,16 @@ def gather_sum(
     return out.to(features.dtype, copy=True)
 
 
-def gather_max(features: torch.Tensor, rows: RowMap) -> tuple[torch.Tensor, torch.Tensor]:
+def gather_max(
+    features: torch.Tensor, rows: RowMap, smallest: bool
+) -> tuple[torch.Tensor, torch.Tensor]:
     shape = rows.target_rows + 1, features.shape[1]
-    best = features.new_full(shape, -torch.inf)
+    best = features.new_full(shape, torch.inf if smallest else -torch.inf)
     for _, sources, targets in _in_batches(rows, features):
         terms = features[sources]
-        best.scatter_reduce_(0, targets[:, None].expand_as(terms), terms, "amax")
+        best.scatter_reduce_(
+            0, targets[:, None].expand_as(terms), terms, "amin" if smallest else "amax"
+        )
     first = features.new_full(shape, _NO_PAIR, dtype=torch.int32)
     for numbers, sources, targets in _in_batches(rows, features):
         terms = features[sources]

@@ -184,7 +184,7 @@ class CoordinateManager(Registry):
     def origin_map(self, key: CoordinateMapKey) -> tuple[torch.Tensor, list[torch.Tensor]]:
         """The batch indices, and the rising int64 rows of each item. An empty item has none."""
         rows = self._bound_rows(key)._set
-        starts, members = rows.items().groups()
+        starts, members = rows.items().listed_groups()
         sizes = starts.diff().tolist()
         items = torch.arange(len(sizes), device=rows.device)
         return items, list(members.long().split(sizes)) if sizes else []

@@ -27,20 +27,6 @@ float dot_rows(const T* left, const T* right, int64_t width) {
 }
 
 template <class T>
-void keep_maxima(const T* values, int64_t width, int32_t pair, bool is_first, float* best,
-                 int32_t* winners) {
-  const Vector<int32_t> pairs = Vector<int32_t>{} + pair;
-  each_vector<float>(width, [&](int64_t c, int64_t lanes) SE_INLINED {
-    const Floats value = load_some(values + c, lanes);
-    if (is_first) return store(best + c, value), store(winners + c, pairs);
-    const Floats old = load(best + c);
-    const auto wins = ~(value <= old) & (old == old);  // The first NaN wins.
-    store(best + c, wins ? value : old);
-    store(winners + c, wins ? pairs : load(winners + c));
-  });
-}
-
-template <class T>
 void add_winners(const T* values, const int32_t* winners, int64_t width, int32_t pair,
                  float* sums) {
   each_vector<float>(width, [=](int64_t c, int64_t lanes) SE_INLINED {

@@ -15,18 +15,30 @@ using std::int64_t;
 template <class T>
 using Wide = std::conditional_t<sizeof(T) == 2, float, T>;
 
-// As gather_sum in kernels/reduce.h, with one weight per pair. Any of the lists may be null.
+// The pairs of a reduction, as in kernels/reduce.h. Any of the lists may be null.
 template <class T>
-struct RowSums {
+struct GatheredRows {
   const T* features;
-  const Wide<T>* weights;
   const int32_t *sources, *members;
   const int64_t* starts;
-  int64_t rows, channels, width;     // The first `width` channels are summed.
+  int64_t rows, channels, width;     // The first `width` channels are reduced.
   int64_t pairs, length, long_size;  // Outputs with `long_size` pairs or more are left out.
-  bool mean;
   T* out;
   Wide<T>* unrounded;  // If not null, it takes the one output instead, in whole vectors.
+};
+
+template <class T>
+struct RowSums : GatheredRows<T> {
+  static constexpr bool kHasWinners = false;
+  const Wide<T>* weights;  // One per pair; may be null.
+  bool mean;
+};
+
+template <class T>
+struct RowMaxima : GatheredRows<T> {
+  static constexpr bool kHasWinners = true;
+  int32_t* winners;
+  Wide<T> sign;  // -1 for minima.
 };
 
 // Each row's coefficients, as in kernels/normalize.cpp.
@@ -65,6 +77,7 @@ struct ColumnSums {
 template <class T>
 struct RowKernels {
   void (*sum_rows)(const RowSums<T>&, int64_t first_output, int64_t end_output);
+  void (*max_rows)(const RowMaxima<T>&, int64_t first_output, int64_t end_output);
   void (*normalize)(const NormForward<T>&, int64_t first_row, int64_t end_row);
   void (*normalize_backward)(const NormBackward<T>&, int64_t first_row, int64_t end_row);
   // Of x - centre, and of its square.
@@ -74,15 +87,12 @@ struct RowKernels {
 };
 
 // Steps over `width` values of one row, for the loops that the compiler vectorises only in float
-// and double. Arrays of float, and the `winners` that are written, have room for whole vectors.
+// and double. Arrays of float have room for whole vectors.
 template <class T>
 struct HalfKernels {
   void (*widen)(const T* from, int64_t width, float* to);
   void (*narrow)(const float* from, int64_t width, T* to);
   float (*dot)(const T* left, const T* right, int64_t width);
-  // Where a value beats `best`, or everywhere if `is_first`, keeps it and its pair.
-  void (*keep_maxima)(const T* values, int64_t width, int32_t pair, bool is_first, float* best,
-                      int32_t* winners);
   void (*add_winners)(const T* values, const int32_t* winners, int64_t width, int32_t pair,
                       float* sums);
 };

@@ -57,7 +57,7 @@ SE_INLINE void store_some(T* to, Vector<T> value, int64_t count) {
   if (__builtin_expect(count >= kLanes<T>, 1)) return store(to, value);
 #ifdef SE_MASKED_LOADS
   if constexpr (sizeof(T) == 4)
-    _mm512_mask_storeu_ps(to, (1u << count) - 1, value);
+    _mm512_mask_storeu_ps(to, (1u << count) - 1, __m512(value));
   else
     _mm512_mask_storeu_pd(to, (1u << count) - 1, value);
 #else
