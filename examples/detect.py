@@ -1,8 +1,9 @@
-"""Train a car detector on synthetic street scenes, and run it on LiDAR sweeps.
+"""Train a 3D detector on synthetic street scenes or a KITTI folder, and run it on LiDAR sweeps.
 
     python examples/detect.py                       train, print AP on unseen scenes, draw one
     python examples/detect.py --predict sweep.bin   the same, then find the cars in a sweep
     python examples/detect.py --predict sweep.bin --checkpoint runs/detect/detector.pt
+    python examples/detect.py --kitti FOLDER --hold-out 0.2   train, score, write KITTI's results
 
 With --checkpoint nothing is trained. A sweep is any file that sparseengine.io reads, in metres,
 with the sensor at the origin about 1.7 m above the ground and z up, as in KITTI.
@@ -13,8 +14,7 @@ from __future__ import annotations
 import argparse
 import itertools
 import sys
-import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -25,73 +25,105 @@ from sparseengine import io
 from sparseengine.models import BevDetector
 
 try:
+    from detection import kitti
+    from detection.detector import SCORED_ABOVE, Detector, load_detector
     from detection.drawing import draw
+    from detection.kitti_results import detect_frame, report
+    from detection.options import MODEL_OPTIONS, flag, parse
     from detection.scenes import LEAST_RETURNS, augmented, make_scene
-    from detection.scoring import average_precision
+    from detection.scoring import THRESHOLDS, average_precision, describe_headings
+    from detection.tables import write_table
+    from detection.training import Sample, train
 except ModuleNotFoundError as error:
     sys.exit(f"{error}; run: pip install 'sparseengine[examples]'")
 
-CHECKPOINT_FORMAT = "sparseengine detector 1"
 TRAINING, UNSEEN = 0, 1  # Part of each scene's seed, so that the two sets never share a scene.
+DRAWN_FRAMES = 3
+# Real frames differ so much that a small batch's statistics are not those of inference.
+FROZEN_SHARE = 0.5
 
 
-def train(model: BevDetector, args: argparse.Namespace) -> None:
+def unused_path(folder: Path, stem: str, suffix: str = "") -> Path:
+    """What an earlier run wrote stays; this one takes the next free number."""
+    paths = (folder / f"{stem}{f'.{n}' * bool(n)}{suffix}" for n in itertools.count())
+    return next(path for path in paths if not path.exists())
+
+
+def fit(detector: Detector, samples: Iterator[Sample], args: argparse.Namespace) -> None:
+    frozen_share = 0 if detector.is_synthetic else FROZEN_SHARE
+    train(detector.model, samples, args.steps, args.batch_size, args.learning_rate, frozen_share)
+    path = unused_path(args.out, "detector", ".pt")
+    detector.save(path)
+    print(f"Wrote {path}")
+
+
+def synthetic_samples(args: argparse.Namespace) -> Iterator[Sample]:
     count = min(args.scenes, args.steps * args.batch_size)
     print(f"Training on {count} synthetic street scenes; no real data is used.", flush=True)
     scenes = [make_scene((TRAINING, args.seed, index)) for index in range(count)]
     rng = np.random.default_rng(args.seed)
-    optimizer = torch.optim.AdamW(model.parameters(), args.learning_rate, weight_decay=0.05)
-    schedule = torch.optim.lr_scheduler.LambdaLR(
-        optimizer, lambda step: min((step + 1) / 30, 1, 2 * (1 - step / args.steps))
+    return (
+        Sample(*augmented(scene, rng), torch.zeros(len(scene.cars), dtype=torch.int64))
+        for scene in itertools.cycle(scenes)
     )
-    start, losses = time.perf_counter(), []
-    model.train()
-    for step in range(args.steps):
-        first = step * args.batch_size
-        batch = [augmented(scenes[i % count], rng) for i in range(first, first + args.batch_size)]
-        clouds, cars = ([x.to(args.device) for x in part] for part in zip(*batch, strict=True))
-        loss = model.loss(model(clouds), cars)
-        optimizer.zero_grad()
-        loss.backward()
-        torch.nn.utils.clip_grad_norm_(model.parameters(), 5)
-        optimizer.step()
-        schedule.step()
-        losses.append(loss.item())
-        if len(losses) == 100 or step + 1 == args.steps:
-            elapsed = time.perf_counter() - start
-            print(
-                f"step {step + 1}/{args.steps}  loss {np.mean(losses):.3f}  {elapsed:.0f} s",
-                flush=True,
-            )
-            losses.clear()
 
 
-@torch.inference_mode()
-def detect(model: BevDetector, points: Tensor, least_score: float) -> tuple[Tensor, Tensor]:
-    maps = model.eval()([points.to(next(model.parameters()).device)])
-    [(boxes, scores, _)] = model.decode(maps, least_score)
-    return boxes.cpu(), scores.cpu()
-
-
-def evaluate(model: BevDetector, args: argparse.Namespace) -> None:
+def score_synthetic(detector: Detector, args: argparse.Namespace) -> None:
     scenes = [make_scene((UNSEEN, args.seed, index)) for index in range(args.test_scenes)]
-    found = [detect(model, scene.points, 0.05) for scene in scenes]
+    found = [detector.find(scene.points, SCORED_ABOVE)[:2] for scene in scenes]
     cars = [scene.cars for scene in scenes]
     print(
         f"{len(scenes)} unseen synthetic scenes, with {sum(map(len, cars))} cars hit by "
         f"{LEAST_RETURNS} rays or more:"
     )
-    for threshold in (0.5, 0.7):
+    for threshold in THRESHOLDS:
         print(f"AP at 3D IoU {threshold}: {average_precision(found, cars, threshold):.3f}")
+    print(describe_headings(found, cars, detector.model.full_heading))
     (boxes, scores), scene = found[0], scenes[0]
     drawn = {
         "detected": boxes[scores > args.score],
         "cars": scene.cars,
         "distractors": scene.distractors,
     }
-    present(
-        model, args, args.out / "synthetic.png", "An unseen synthetic scene", scene.points, drawn
-    )
+    path = args.out / "synthetic.png"
+    present(detector.model, args, path, "An unseen synthetic scene", scene.points, drawn)
+
+
+def run_kitti(detector: Detector, args: argparse.Namespace) -> None:
+    folder = kitti.Folder(args.kitti, args.all_around)
+    training, scored = folder.split(args.train_split, args.val_split, args.hold_out)
+    if args.checkpoint:
+        training = []
+    elif not folder.has_labels:
+        raise ValueError(f"{folder.root} has no label_2 to train on; pass --checkpoint to predict")
+    elif not training:
+        raise ValueError(f"every frame of {folder.root} is held out, so none is left to train on")
+    # Every label is read first, so that a damaged one does not end a long training.
+    frames = {name: folder.frame(name) for name in dict.fromkeys([*training, *scored])}
+    if training:
+        chosen = [frames[name] for name in training]
+        kitti.check_trainable(chosen, detector, args.classes or [])
+        print(f"Training on {len(chosen)} frames of {folder.root}.", flush=True)
+        rng = np.random.default_rng(args.seed)
+        detector = detector._replace(trained_on=[frame.identity for frame in chosen])
+        fit(detector, kitti.samples(chosen, detector, rng, not args.no_augment), args)
+    results = unused_path(args.out, "results")
+    least = min(SCORED_ABOVE, args.score)
+    outcomes = [detect_frame(detector, frames[name], least, results / "data") for name in scored]
+    print(f"Wrote the results of {len(scored)} frames to {results / 'data'}")
+    if seen := len({frames[name].identity for name in scored} & set(detector.trained_on)):
+        print(
+            f"{seen} of these frames were trained on, so this checks the pipeline and is not an "
+            "accuracy. Train and score with the same --val-split or --hold-out."
+        )
+    if folder.has_labels:
+        report(detector, outcomes, args.score, results / "objects.csv")
+    for frame, found, _ in outcomes[:DRAWN_FRAMES]:
+        drawn = {"detected": found.boxes[found.scores > args.score]}
+        if folder.has_labels:
+            drawn["labelled"] = frame.truth(detector.classes)[0]
+        path = results / f"{frame.name}.png"
+        present(detector.model, args, path, f"Frame {frame.name}", frame.points(), drawn)
 
 
 def present(
@@ -103,13 +135,14 @@ def present(
     boxes: dict[str, Tensor],
 ) -> None:
     with io.atomic_write(path) as file:
-        draw(file, title, points, boxes, model.point_range)
+        draw(file, title, points, boxes, model.point_range, model.full_heading)
     print(f"Wrote {path}")
     if args.show:
         io.show(points, boxes=boxes["detected"], title=title)
 
 
-def predict(model: BevDetector, args: argparse.Namespace, sweeps: Sequence[Path]) -> None:
+def predict(detector: Detector, args: argparse.Namespace, sweeps: Sequence[Path]) -> None:
+    model, kind = detector.model, "cars" if detector.is_synthetic else "objects"
     taken: set[str] = set()
     for path in sweeps:
         name = path.stem
@@ -121,51 +154,48 @@ def predict(model: BevDetector, args: argparse.Namespace, sweeps: Sequence[Path]
             raise ValueError(
                 f"{path} has no point within {model.point_range}; the sensor must be at the origin"
             )
-        boxes, scores = detect(model, points, args.score)
-        table = args.out / f"{name}.cars.csv"
-        with io.atomic_write(table, inputs=sweeps) as file:
-            rows = torch.cat([boxes, scores[:, None]], 1).numpy()
-            np.savetxt(file, rows, "%.3f", ",", header="x,y,z,dx,dy,dz,yaw,score", comments="")
-        print(f"{path}: {len(boxes)} cars, listed in {table}")
-        title = f"{path.name}, by a model trained on synthetic scenes only"
-        present(model, args, args.out / f"{name}.cars.png", title, points, {"detected": boxes})
+        boxes, scores, labels = detector.find(points, args.score)
+        rows = [["x", "y", "z", "dx", "dy", "dz", "yaw", "score"]]
+        for numbers in torch.cat([boxes, scores[:, None]], 1).tolist():
+            rows.append([f"{number:.3f}" for number in numbers])
+        title = path.name
+        if detector.is_synthetic:
+            title += ", by a model trained on synthetic scenes only"
+        else:
+            column = ["class", *(detector.classes[label] for label in labels.tolist())]
+            rows = [[*row, cell] for row, cell in zip(rows, column, strict=True)]
+        table = args.out / f"{name}.{kind}.csv"
+        write_table(table, rows, sweeps)
+        print(f"{path}: {len(boxes)} {kind}, listed in {table}")
+        present(model, args, table.with_suffix(".png"), title, points, {"detected": boxes})
 
 
-def load(model: BevDetector, path: Path) -> None:
-    with path.open("rb") as file:
-        try:
-            stored = torch.load(file, map_location="cpu", weights_only=True)
-            if stored["format"] != CHECKPOINT_FORMAT:
-                raise ValueError(stored["format"])
-            model.load_state_dict(stored["weights"])
-        except Exception as error:  # A damaged file fails in many ways inside torch.
-            raise ValueError(f"{path} is damaged, or is no checkpoint of this script") from error
-
-
-def positive(text: str) -> int:
-    if int(text) < 1:
-        raise ValueError(text)
-    return int(text)
-
-
-def parse(argv: Sequence[str] | None) -> argparse.Namespace:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+def make_detector(args: argparse.Namespace) -> Detector:
+    if args.checkpoint:
+        detector = load_detector(args.checkpoint)
+        stored = detector.classes, detector.model.point_range, detector.model.voxel_size
+        for name, value in zip(MODEL_OPTIONS, stored, strict=True):
+            given = getattr(args, name)
+            if given is not None and str(given).lower() != str(list(value)).lower():
+                raise ValueError(
+                    f"{args.checkpoint} was trained with {flag(name)} {' '.join(map(str, value))}, "
+                    "which cannot be changed; leave the option out"
+                )
+        if not (detector.is_synthetic or args.kitti or args.predict):
+            raise ValueError(
+                f"{args.checkpoint} was trained on real data; add --kitti or --predict"
+            )
+        return detector
+    if not args.kitti:
+        return Detector(BevDetector(full_heading=True))
+    classes = args.classes or kitti.CLASSES
+    model = BevDetector(
+        classes=len(classes),
+        voxel_size=args.voxel_size or kitti.VOXEL_SIZE,
+        point_range=args.range or kitti.RANGE,
+        full_heading=True,
     )
-    add = parser.add_argument
-    add("--predict", type=Path, nargs="+", default=[], metavar="PATH", help="sweeps or folders")
-    add("--checkpoint", type=Path, metavar="FILE", help="use these weights and skip training")
-    add("--out", type=Path, default=Path("runs/detect"), help="the folder for all results")
-    add("--steps", type=positive, default=1000, help="training steps")
-    add("--batch-size", type=positive, default=1, help="scenes in a step")
-    add("--learning-rate", type=float, default=4e-3)
-    add("--scenes", type=positive, default=250, help="scenes to train on")
-    add("--test-scenes", type=positive, default=50, help="unseen scenes to score")
-    add("--score", type=float, default=0.4, help="the least score of a listed or drawn box")
-    add("--seed", type=int, default=0)
-    add("--device", default="cuda" if torch.cuda.is_available() else "cpu")
-    add("--show", action="store_true", help="also open each result in an Open3D window")
-    return parser.parse_args(argv)
+    return Detector(model, classes, is_synthetic=False)
 
 
 def run(args: argparse.Namespace) -> None:
@@ -173,28 +203,24 @@ def run(args: argparse.Namespace) -> None:
     sweeps = io.find_files(args.predict) if args.predict else []
     args.out.mkdir(parents=True, exist_ok=True)
     torch.manual_seed(args.seed)
+    detector = make_detector(args)
     try:
-        model = BevDetector().to(args.device)
+        detector.model.to(args.device)
     except (AssertionError, RuntimeError) as error:
         raise ValueError(f"cannot use --device {args.device}: {error}") from error
-    if args.checkpoint:
-        load(model, args.checkpoint)
+    if args.kitti:
+        run_kitti(detector, args)
     else:
-        train(model, args)
-        # An earlier run's checkpoint stays; this one takes the next free number.
-        names = (f"detector{f'.{n}' * bool(n)}.pt" for n in itertools.count())
-        path = next(args.out / name for name in names if not (args.out / name).exists())
-        with io.atomic_write(path) as file:
-            torch.save({"format": CHECKPOINT_FORMAT, "weights": model.state_dict()}, file)
-        print(f"Wrote {path}")
-    if not (args.checkpoint and sweeps):
-        evaluate(model, args)
-    predict(model, args, sweeps)
+        if not args.checkpoint:
+            fit(detector, synthetic_samples(args), args)
+        if not (args.checkpoint and sweeps):
+            score_synthetic(detector, args)
+    predict(detector, args, sweeps)
 
 
 def main(argv: Sequence[str] | None = None) -> None:
     try:
-        run(parse(argv))
+        run(parse(argv, __doc__))
     except (ImportError, OSError, ValueError) as error:
         sys.exit(f"error: {error}")
 

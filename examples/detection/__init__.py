@@ -1,1 +1,1 @@
-"""The parts of detect.py: synthetic scenes, scoring and drawing."""
+"""The parts of detect.py: synthetic scenes, KITTI folders, training, scoring and drawing."""

@@ -16,6 +16,8 @@ from torch import Tensor
 
 from sparseengine import ops
 
+from .augmenting import moved
+
 CAR_RANGE = 30.0
 LEAST_RETURNS = 10  # A car hit by fewer rays counts as hidden, and gets no box.
 
@@ -203,7 +205,4 @@ def make_scene(seed: int | tuple[int, ...]) -> Scene:
 def augmented(scene: Scene, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
     """The points and cars of a scene, turned about the sensor and mirrored at random."""
     angle, mirror = rng.uniform(0, 2 * math.pi), float(rng.choice([-1, 1]))
-    cos, sin = math.cos(angle), math.sin(angle)
-    matrix = torch.tensor([[cos, sin, 0], [-sin * mirror, cos * mirror, 0], [0, 0, 1]])
-    centers, sizes, yaws = scene.cars.split([3, 3, 1], 1)
-    return scene.points @ matrix, torch.cat([centers @ matrix, sizes, yaws * mirror + angle], 1)
+    return moved(scene.points, scene.cars, angle, mirror)
