@@ -11,14 +11,14 @@ import torch
 
 from sparseengine._backends import native
 
-from . import chart, operations, overhead
+from . import chart, neighbours, operations, overhead, segments, transformer
 from .engines import ENGINES
 from .scans import as_sites, load_voxels, resized
 from .timing import best_seconds, print_header, print_row
 from .worker import Result, measure
 from .workloads import OURS_ALONE, WORK, useful_flops
 
-PARTS = ("engines", "conditions", "operations", "overhead")
+PARTS = ("engines", "conditions", "operations", "overhead", "segments", "neighbours", "transformer")
 
 
 def _ms(seconds: float | None) -> str:
@@ -120,7 +120,15 @@ def main() -> None:
         "--rounds", type=int, default=1, help="processes per figure; the best counts"
     )
     parser.add_argument("--chart", type=Path, help="draw the engines' times into this PNG")
+    parser.add_argument(
+        "--published-v3",
+        type=lambda text: Path(text).resolve(),
+        metavar="DIR",
+        help="a checkout of Pointcept/PointTransformerV3 to compare with; needs spconv and addict",
+    )
     args = parser.parse_args()
+    if args.published_v3 and not (args.published_v3 / "model.py").is_file():
+        parser.error(f"{args.published_v3} has no model.py")
     args.engines = ["sparseengine", *args.peers]
     try:
         voxels = load_voxels(args.scan, args.voxel_size)
@@ -140,8 +148,14 @@ def main() -> None:
                 chart.draw(compared or table, title, args.chart)
         elif part == "conditions":
             vary_conditions(args, voxels)
+        elif part == "neighbours":
+            neighbours.report(as_sites(voxels))
         elif part == "overhead":
             overhead.report()
+        elif part == "segments":
+            segments.report(as_sites(voxels))
+        elif part == "transformer":
+            transformer.report(voxels, args.published_v3, args.rounds)
         else:
             operations.report(as_sites(voxels))
 

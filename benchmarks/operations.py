@@ -10,7 +10,7 @@ import torch
 import sparseengine as se
 from sparseengine import functional
 
-from .timing import best_seconds, print_header, print_row
+from .timing import print_comparison, print_header
 
 CHANNELS = 64
 _Form = Callable[[], torch.Tensor]
@@ -98,7 +98,5 @@ def report(sites: torch.Tensor) -> None:
         expected = plain().detach()
         torch.testing.assert_close(ours(), expected, rtol=1e-3, atol=1e-3)
         grad = torch.randn_like(expected)
-        a, b = (
-            best_seconds(partial(_both_passes, form, leaves, grad), 0.3) for form in (ours, plain)
-        )
-        print_row([name, f"{a * 1e3:.1f}", f"{b * 1e3:.1f}", f"{b / a:.1f}"], widths)
+        runs = [partial(_both_passes, form, leaves, grad) for form in (ours, plain)]
+        print_comparison(name, runs, widths, budget=0.3)

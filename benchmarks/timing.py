@@ -25,6 +25,20 @@ def print_row(cells: Sequence[object], widths: Sequence[int]) -> None:
     )
 
 
+def print_comparison(
+    name: str,
+    runs: Sequence[Callable[[], object]],
+    widths: Sequence[int],
+    budget: float,
+    rounds: int = 1,
+) -> None:
+    """A row with the best milliseconds of two runs, and the second over the first."""
+    # In turn, so that noise falls on both alike.
+    times = [[best_seconds(run, budget) for run in runs] for _ in range(rounds)]
+    ours, theirs = map(min, zip(*times, strict=True))
+    print_row([name, f"{ours * 1e3:.1f}", f"{theirs * 1e3:.1f}", f"{theirs / ours:.1f}"], widths)
+
+
 def print_header(names: Sequence[str], first_width: int) -> list[int]:
     widths = [first_width, *(max(len(name), 8) for name in names[1:])]
     print_row(names, widths)

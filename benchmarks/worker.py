@@ -8,6 +8,7 @@ import resource
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -39,30 +40,40 @@ def _forget_peak() -> None:
         Path("/proc/self/clear_refs").write_text("5")
 
 
-def measure(
-    engine: str, work: str, voxels: np.ndarray, rounds: int = 1, **environment: str
+def in_process(
+    module: str, arguments: Sequence[str], voxels: np.ndarray, rounds: int = 1, **environment: str
 ) -> Result:
+    """Runs a module that takes the voxels' file last, and ends in `print_result`."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "voxels.npy")
         np.save(path, voxels)
         results = []
         for _ in range(rounds):
             done = subprocess.run(
-                [sys.executable, "-m", __name__, engine, work, str(path)],
+                [sys.executable, "-m", module, *arguments, str(path)],
                 capture_output=True,
                 text=True,
                 cwd=Path(__file__).parents[1],
                 env=os.environ | environment,
             )
             if done.returncode:
-                raise RuntimeError(f"{engine} failed on {work}:\n{done.stderr[-2000:]}")
+                raise RuntimeError(f"{module} {' '.join(arguments)} failed:\n{done.stderr[-2000:]}")
             results.append(Result(*json.loads(done.stdout.splitlines()[-1])))
     return min(results)
 
 
-if __name__ == "__main__":
-    torch.manual_seed(0)
-    run = prepare(ENGINES[sys.argv[1]](), sys.argv[2], as_sites(np.load(sys.argv[3])))
+def measure(
+    engine: str, work: str, voxels: np.ndarray, rounds: int = 1, **environment: str
+) -> Result:
+    return in_process(__name__, [engine, work], voxels, rounds, **environment)
+
+
+def print_result(run: Callable[[], object]) -> None:
     _forget_peak()
     start = _peak_mb()
     print(json.dumps([best_seconds(run), _peak_mb(), start]))
+
+
+if __name__ == "__main__":
+    torch.manual_seed(0)
+    print_result(prepare(ENGINES[sys.argv[1]](), sys.argv[2], as_sites(np.load(sys.argv[3]))))

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import sparseengine as se
-from benchmarks import engines, operations, scans, workloads
+from benchmarks import engines, neighbours, operations, scans, workloads
 from benchmarks.gpu import clock, worker
 from benchmarks.gpu.rows import Row, Setting, plainly
 
@@ -38,6 +38,11 @@ def test_plain_operations_are_the_native_ones():
     forms = operations.forms(x, torch.randn(343, 1, channels), torch.randn(1, channels))
     for ours, plain in forms.values():
         torch.testing.assert_close(ours(), plain(), rtol=1e-4, atol=1e-4)
+
+
+def test_scipy_finds_the_same_neighbours_and_components():
+    for ours, theirs in neighbours.forms(small_scan()).values():
+        np.testing.assert_array_equal(neighbours.as_array(ours()), theirs())
 
 
 def test_flops_count_each_pair():
