@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import importlib as _importlib
-import sys as _sys
 import types as _types
 import typing as _typing
 
+from . import _libraries
 from ._startup.sitecustomize import ALIASES as _ALIASES
 
 if _typing.TYPE_CHECKING:
@@ -26,21 +26,7 @@ def install(*libraries: str) -> None:
     Raises:
         RuntimeError: If an original has been imported already. Nothing is replaced then.
     """
-    modules = {}
-    for library in libraries or _ALIASES:
-        if library not in _ALIASES:
-            raise ValueError(f"a library must be 'minkowski' or 'spconv', got {library!r}")
-        for alias, target in _ALIASES[library].items():
-            modules[alias] = _importlib.import_module(f"{__name__}.{library}{target}")
-    for alias, module in modules.items():
-        if _sys.modules.get(alias) not in (None, module):
-            origin = getattr(_sys.modules[alias], "__file__", None)
-            raise RuntimeError(
-                f"{alias} is already imported{f' from {origin}' if origin else ''}, and its "
-                "classes cannot be mixed with sparseengine's; call sparseengine.compat.install() "
-                "before the first import, or run `python -m sparseengine.compat script.py`"
-            )
-    _sys.modules.update(modules)
+    _libraries.redirect(_libraries.chosen(libraries or _libraries.ENGINES))
 
 
 def __getattr__(name: str) -> _types.ModuleType:

@@ -77,8 +77,8 @@ def test_import_paths(clean_imports, statement, want):
 def test_one_library_alone(clean_imports):
     compat.install("minkowski")
     assert importlib.import_module("MinkowskiEngine") is ME and "spconv" not in sys.modules
-    with pytest.raises(ValueError, match="torchsparse"):
-        compat.install("torchsparse")
+    with pytest.raises(ValueError, match="kaolin"):
+        compat.install("kaolin")
 
 
 def test_an_imported_original_is_reported(clean_imports):

@@ -10,7 +10,11 @@ import importlib.machinery
 import importlib.util
 import os
 import sys
+from pathlib import Path
 from types import ModuleType
+
+FOLDER = os.path.dirname(os.path.abspath(__file__))
+LIBRARIES_VARIABLE = "SPARSEENGINE_COMPAT_LIBRARIES"
 
 # MinkowskiEngine puts its own folder on sys.path, so each of its modules has two names.
 _MINKOWSKI_FILES = {
@@ -29,60 +33,75 @@ _MINKOWSKI_FILES = {
         "",
     ),
 }  # fmt: skip
-_MINKOWSKI_PACKAGES = [
-    "", ".modules", ".modules.resnet_block", ".modules.senet_block",
-    ".utils", ".utils.collation", ".utils.init", ".utils.quantization",
-]  # fmt: skip
-_SPCONV_FILES = [
-    "conv",
-    "core",
-    "functional",
-    "identity",
-    "modules",
-    "ops",
-    "pool",
-    "tables",
-    "utils",
-]
+_PCDET_EXTENSIONS = {
+    "bev_pool": "bev_pool_ext",
+    "ingroup_inds": "ingroup_inds_cuda",
+    "iou3d_nms": "iou3d_nms_cuda",
+    "pointnet2.pointnet2_batch": "pointnet2_batch_cuda",
+    "pointnet2.pointnet2_stack": "pointnet2_stack_cuda",
+    "roiaware_pool3d": "roiaware_pool3d_cuda",
+    "roipoint_pool3d": "roipoint_pool3d_cuda",
+}
 
-# For each layer: the original's module name, and the submodule that stands in for it.
+
+def _mirrored(original: str, package: str) -> dict[str, str]:
+    """Each module of `package` without an underscore stands in for its namesake in `original`."""
+    folder, found = Path(FOLDER).parent / package, {}
+    for path in sorted(folder.rglob("*.py")):
+        parts = [part for part in path.relative_to(folder).with_suffix("").parts if part != "__init__"]
+        if not any(part.startswith("_") for part in parts):
+            found[".".join([original, *parts])] = ".".join([package, *parts])
+    return found
+
+
+# For each library: the original's module names, and the modules of `compat` that stand in for them.
 ALIASES = {
     "minkowski": {
-        **{f"MinkowskiEngine{name}": name for name in _MINKOWSKI_PACKAGES},
-        **{f"MinkowskiEngine.{name}": target for name, target in _MINKOWSKI_FILES.items()},
-        **_MINKOWSKI_FILES,
-        "MinkowskiEngine.sparse_matrix_functions": "",
-        "MinkowskiEngineBackend": "",
-        "MinkowskiEngineBackend._C": "",
+        **{name: f"minkowski{target}" for name, target in _MINKOWSKI_FILES.items()},
+        **{f"MinkowskiEngine.{name}": f"minkowski{to}" for name, to in _MINKOWSKI_FILES.items()},
+        **_mirrored("MinkowskiEngine", "minkowski"),
+        "MinkowskiEngine.sparse_matrix_functions": "minkowski",
+        "MinkowskiEngineBackend": "minkowski",
+        "MinkowskiEngineBackend._C": "minkowski",
     },
     "spconv": {
-        **{f"spconv{name}": name for name in ("", ".constants", ".core", ".pytorch", ".utils")},
-        **{f"spconv.pytorch.{name}": f".pytorch.{name}" for name in _SPCONV_FILES},
-        **{f"spconv.{name}": f".pytorch.{name}" for name in ("conv", "functional", "modules")},
+        **_mirrored("spconv", "spconv"),
+        **{f"spconv.{name}": f"spconv.pytorch.{name}" for name in ("conv", "functional", "modules")},
+    },
+    "torchsparse": _mirrored("torchsparse", "torchsparse"),
+    "torchsparse==1.4": _mirrored("torchsparse", "torchsparse14"),
+    "torch_scatter": _mirrored("torch_scatter", "torch_scatter"),
+    "flash_attn": _mirrored("flash_attn", "flash_attn"),
+    "cumm": _mirrored("cumm", "cumm"),
+    # OpenPCDet's own Python runs as it is. Only what its setup.py would build is replaced.
+    "pcdet": {
+        **{f"pcdet.ops.{op}.{name}": f"pcdet.{name}" for op, name in _PCDET_EXTENSIONS.items()},
+        "pcdet.version": "pcdet.version",
     },
 }
 
-FOLDER = os.path.dirname(os.path.abspath(__file__))
-
 
 class _Redirect:
-    """An import finder and loader that calls `install` at the first use of an original name."""
+    """An import finder and loader that installs a library at the first use of one of its names."""
+
+    def __init__(self, libraries: list[str]) -> None:
+        self.libraries = {name: library for library in libraries for name in ALIASES[library]}
 
     def find_spec(self, name: str, *_: object) -> importlib.machinery.ModuleSpec | None:
-        for library, aliases in ALIASES.items():
-            if name in aliases:
-                return importlib.machinery.ModuleSpec(name, self, loader_state=library)  # type: ignore[arg-type]
-        return None
+        return importlib.machinery.ModuleSpec(name, self) if name in self.libraries else None  # type: ignore[arg-type]
 
     def create_module(self, spec: object) -> None:
         return None
 
     def exec_module(self, module: ModuleType) -> None:
-        assert module.__spec__ is not None
         del sys.modules[module.__name__]
-        if importlib.util.find_spec("sparseengine") is None:  # The parent ran from a checkout.
-            sys.path.append(os.path.normpath(os.path.join(FOLDER, *[os.pardir] * 3)))
-        importlib.import_module("sparseengine.compat").install(module.__spec__.loader_state)
+        _import("_libraries").redirect([self.libraries[module.__name__]])
+
+
+def _import(name: str) -> ModuleType:
+    if importlib.util.find_spec("sparseengine") is None:  # The parent ran from a checkout.
+        sys.path.append(str(Path(FOLDER).parents[2]))
+    return importlib.import_module(f"sparseengine.compat.{name}")
 
 
 def _run_hidden_sitecustomize() -> None:
@@ -93,5 +112,5 @@ def _run_hidden_sitecustomize() -> None:
 
 
 if __name__ == "sitecustomize":
-    sys.meta_path.insert(0, _Redirect())
+    sys.meta_path.insert(0, _Redirect(os.environ.get(LIBRARIES_VARIABLE, "minkowski,spconv").split(",")))
     _run_hidden_sitecustomize()
