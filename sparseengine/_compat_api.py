@@ -8,7 +8,7 @@ from ._coords.live import distinct_rows, insert, item_origins, unite, unite_rows
 from ._coords.row_map import RowMap
 from ._coords.sites import Sites
 from ._primitives.reduce import merge_rows, move_rows, reduce_rows
-from ._torch import tracing
+from ._torch import cuda_on_cpu, tracing
 from ._torch.fields import features_field
 from .deploy._inputs import add_tensor_kind
 from .field import batch_items, same_points
@@ -23,7 +23,7 @@ from .nn._normalization import SYNCHRONIZED, run_batch_norm
 
 __all__ = [  # noqa: RUF022
     # Arguments, and torch's tools.
-    "checks", "features_field", "tracing", "add_tensor_kind", "is_unfilled",
+    "checks", "features_field", "tracing", "add_tensor_kind", "is_unfilled", "cuda_on_cpu",
     # Coordinate sets.
     "Cells", "Grid", "Sites", "scaled", "divided", "key_of", "sites_of", "insert",
     "distinct_rows", "item_origins", "unite", "unite_rows",

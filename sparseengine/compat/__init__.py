@@ -1,13 +1,13 @@
-"""Runs programs written for MinkowskiEngine 0.5.4 and spconv 2.3 on sparseengine."""
+"""Runs programs written for MinkowskiEngine, spconv and torchsparse on sparseengine."""
 
 from __future__ import annotations
 
 import importlib as _importlib
+import sys as _sys
 import types as _types
 import typing as _typing
 
 from . import _libraries
-from ._startup.sitecustomize import ALIASES as _ALIASES
 
 if _typing.TYPE_CHECKING:
     from . import minkowski, spconv
@@ -15,21 +15,33 @@ if _typing.TYPE_CHECKING:
 __all__ = ["install", "minkowski", "spconv"]
 
 
-def install(*libraries: str) -> None:
-    """Make `import MinkowskiEngine` and `import spconv` give the layers of this package.
+def install(*libraries: str, cpu: bool = False) -> None:
+    """Make `import MinkowskiEngine`, `import spconv` and others give the stand-ins of this package.
 
     Call it before those imports. It lasts for this process and its forks, and may be called again.
 
     Args:
-        *libraries: The libraries to replace, "minkowski" or "spconv". Defaults to both.
+        *libraries: "minkowski", "spconv", "torchsparse" (2.1), "torchsparse==1.4", "torch_scatter",
+            "flash_attn", "cumm", "pcdet" or "all". Defaults to the first two. If neither of those
+            is named, they are still provided where no original is installed.
+        cpu: Also send the program's requests for CUDA to the CPU, and say so on standard error.
 
     Raises:
         RuntimeError: If an original has been imported already. Nothing is replaced then.
     """
-    _libraries.redirect(_libraries.chosen(libraries or _libraries.ENGINES))
+    chosen = _libraries.chosen(libraries or _libraries.ENGINES)
+    if not _libraries.ENGINES.keys() & chosen:
+        chosen += _libraries.absent_engines()
+    _libraries.redirect(chosen)
+    if cpu:
+        from .._compat_api import cuda_on_cpu
+
+        if not cuda_on_cpu.is_enabled():
+            cuda_on_cpu.enable()
+            print("sparseengine: requests for CUDA run on the CPU", file=_sys.stderr)
 
 
 def __getattr__(name: str) -> _types.ModuleType:
-    if name in _ALIASES:
+    if name in __all__:
         return _importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

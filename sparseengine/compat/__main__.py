@@ -1,31 +1,51 @@
-"""Runs an untouched MinkowskiEngine or spconv script on sparseengine."""
+"""Runs an untouched MinkowskiEngine, spconv or torchsparse program on sparseengine."""
 
 from __future__ import annotations
 
+import getopt
 import os
 import runpy
 import sys
 
-from . import install
-from ._startup.sitecustomize import FOLDER
+from . import _libraries, install
+from ._startup.sitecustomize import ALIASES, CPU_VARIABLE, FOLDER, LIBRARIES_VARIABLE
 
-_USAGE = "usage: python -m sparseengine.compat (script.py | -m module) [ARGS ...]"
+_USAGE = (
+    "usage: python -m sparseengine.compat [--with NAME[,NAME]] [--cpu] (script.py | -m module) "
+    "[ARGS ...]"
+)
+_HELP = f"""{_USAGE}
+
+{__doc__}
+
+  --with NAME  Replace these libraries too, beside MinkowskiEngine and spconv:
+               {", ".join(name for name in ALIASES if name not in _libraries.ENGINES)}, or all.
+  --cpu        Send the program's requests for CUDA to the CPU."""
 
 
 def _main(arguments: list[str]) -> None:
-    if arguments[:1] in (["-h"], ["--help"]):
-        print(f"{_USAGE}\n\n{__doc__}")
+    try:
+        # Unlike argparse, getopt leaves all that follows the script as it is.
+        options, command = getopt.getopt(arguments, "hm", ["help", "with=", "cpu"])
+        names = [value for flag, value in options if flag == "--with"]
+        libraries = _libraries.chosen([*_libraries.ENGINES, *names])
+    except (getopt.GetoptError, ValueError) as error:
+        sys.exit(f"{error}\n{_USAGE}")
+    flags = {flag for flag, _ in options}
+    if flags & {"-h", "--help"}:
+        print(_HELP)
         return
-    as_module = arguments[:1] == ["-m"]
-    if len(arguments) <= as_module:
+    if not command:
         sys.exit(_USAGE)
-    sys.argv = arguments[as_module:]
-    target = sys.argv[0]
-    if not as_module and not os.path.exists(target):
+    sys.argv, target = command, command[0]
+    if "-m" not in flags and not os.path.exists(target):
         sys.exit(f"there is no script {target!r}\n{_USAGE}")
-    install()
+    install(*libraries, cpu="--cpu" in flags)
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [FOLDER, os.environ.get("PYTHONPATH")]))
-    if as_module:
+    os.environ[LIBRARIES_VARIABLE] = ",".join(libraries)
+    if "--cpu" in flags:
+        os.environ[CPU_VARIABLE] = "1"
+    if "-m" in flags:
         runpy.run_module(target, run_name="__main__", alter_sys=True)
         return
     # As `python script.py` does, in place of the working directory that -m put there.

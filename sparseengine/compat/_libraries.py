@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import importlib
+import importlib.util
 import sys
 from collections.abc import Iterable
 
@@ -41,6 +41,15 @@ def chosen(names: Iterable[str]) -> list[str]:
     if _OLD_TORCHSPARSE in libraries:
         libraries.discard("torchsparse")
     return [library for library in ALIASES if library in libraries]
+
+
+def absent_engines() -> list[str]:
+    """Those whose stand-ins hide nothing."""
+    return [
+        library
+        for library, name in ENGINES.items()
+        if name not in sys.modules and importlib.util.find_spec(name) is None
+    ]
 
 
 def redirect(libraries: Iterable[str]) -> None:

@@ -12,9 +12,11 @@ import os
 import sys
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 FOLDER = os.path.dirname(os.path.abspath(__file__))
 LIBRARIES_VARIABLE = "SPARSEENGINE_COMPAT_LIBRARIES"
+CPU_VARIABLE = "SPARSEENGINE_COMPAT_CPU"
 
 # MinkowskiEngine puts its own folder on sys.path, so each of its modules has two names.
 _MINKOWSKI_FILES = {
@@ -48,7 +50,9 @@ def _mirrored(original: str, package: str) -> dict[str, str]:
     """Each module of `package` without an underscore stands in for its namesake in `original`."""
     folder, found = Path(FOLDER).parent / package, {}
     for path in sorted(folder.rglob("*.py")):
-        parts = [part for part in path.relative_to(folder).with_suffix("").parts if part != "__init__"]
+        parts = [
+            part for part in path.relative_to(folder).with_suffix("").parts if part != "__init__"
+        ]
         if not any(part.startswith("_") for part in parts):
             found[".".join([original, *parts])] = ".".join([package, *parts])
     return found
@@ -66,7 +70,9 @@ ALIASES = {
     },
     "spconv": {
         **_mirrored("spconv", "spconv"),
-        **{f"spconv.{name}": f"spconv.pytorch.{name}" for name in ("conv", "functional", "modules")},
+        **{
+            f"spconv.{name}": f"spconv.pytorch.{name}" for name in ("conv", "functional", "modules")
+        },
     },
     "torchsparse": _mirrored("torchsparse", "torchsparse"),
     "torchsparse==1.4": _mirrored("torchsparse", "torchsparse14"),
@@ -95,13 +101,32 @@ class _Redirect:
 
     def exec_module(self, module: ModuleType) -> None:
         del sys.modules[module.__name__]
-        _import("_libraries").redirect([self.libraries[module.__name__]])
+        _import("compat._libraries").redirect([self.libraries[module.__name__]])
+
+
+class _AfterTorch:
+    """An import finder that sends CUDA requests to the CPU as soon as torch is imported."""
+
+    def find_spec(self, name: str, *where: Any) -> importlib.machinery.ModuleSpec | None:
+        if name != "torch":
+            return None
+        others = (finder.find_spec(name, *where) for finder in sys.meta_path if finder is not self)
+        spec: Any = next(filter(None, others), None)
+        if spec is not None:
+            run_torch = spec.loader.exec_module
+
+            def exec_module(module: ModuleType) -> None:
+                run_torch(module)
+                _import("_torch.cuda_on_cpu").enable()
+
+            spec.loader.exec_module = exec_module
+        return spec
 
 
 def _import(name: str) -> ModuleType:
     if importlib.util.find_spec("sparseengine") is None:  # The parent ran from a checkout.
         sys.path.append(str(Path(FOLDER).parents[2]))
-    return importlib.import_module(f"sparseengine.compat.{name}")
+    return importlib.import_module(f"sparseengine.{name}")
 
 
 def _run_hidden_sitecustomize() -> None:
@@ -112,5 +137,9 @@ def _run_hidden_sitecustomize() -> None:
 
 
 if __name__ == "sitecustomize":
-    sys.meta_path.insert(0, _Redirect(os.environ.get(LIBRARIES_VARIABLE, "minkowski,spconv").split(",")))
+    sys.meta_path.insert(
+        0, _Redirect(os.environ.get(LIBRARIES_VARIABLE, "minkowski,spconv").split(","))
+    )
+    if os.environ.get(CPU_VARIABLE):
+        sys.meta_path.insert(0, _AfterTorch())
     _run_hidden_sitecustomize()
