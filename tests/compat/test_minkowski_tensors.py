@@ -125,13 +125,15 @@ def test_dense_forms(device):
     for sparse in (
         ME.to_sparse(dense),
         ME.to_sparse(dense.mT, "BXC"),
-        ME.MinkowskiToSparseTensor()(dense),
+        ME.to_sparse(dense, coordinates=ME.dense_coordinates(dense.shape)),
+        ME.MinkowskiToSparseTensor(True, ME.dense_coordinates(dense.shape))(dense),
     ):
         assert values_of(sparse) == {1: 5, 3: 7}
     everywhere = ME.MinkowskiToSparseTensor(False, ME.dense_coordinates(dense.shape))
     assert (
         values_of(ME.to_sparse_all(dense))
         == values_of(everywhere(dense))
+        == values_of(ME.MinkowskiToSparseTensor()(dense))
         == {0: 0, 1: 5, 2: 0, 3: 7}
     )
 

@@ -91,11 +91,10 @@ def to_sparse(
 ) -> SparseTensor:
     """The sites of a dense tensor where any channel is non-zero.
 
-    `format` names the axes, as in "BCXX" (the default) or "BXXC".
+    `format` names the axes, as in "BCXX" (the default) or "BXXC". The original, too, makes no use
+    of `coordinates`.
     """
     x = checks.as_tensor(x, "the dense tensor")
-    if coordinates is not None:
-        raise ValueError("to_sparse finds the coordinates itself; to_sparse_all takes given ones")
     if format is not None:
         if len(format) != x.ndim or format.rfind("B") != 0 or format.count("C") != 1:
             raise ValueError(
@@ -121,7 +120,10 @@ def to_sparse_all(
 
 
 class MinkowskiToSparseTensor(MinkowskiModuleBase):
-    """`TensorField.sparse` for a field; `to_sparse` or `to_sparse_all` for a dense tensor."""
+    """`TensorField.sparse` for a field, and `to_sparse_all` for a dense tensor.
+
+    As in the original, `remove_zeros` chooses `to_sparse` only if `coordinates` are given too.
+    """
 
     def __init__(self, remove_zeros: bool = True, coordinates: torch.Tensor | None = None) -> None:
         super().__init__()
@@ -130,7 +132,7 @@ class MinkowskiToSparseTensor(MinkowskiModuleBase):
     def forward(self, input: TensorField | torch.Tensor) -> SparseTensor:
         if isinstance(input, TensorField):
             return input.sparse()
-        if self.remove_zeros and self.coordinates is None:
+        if self.remove_zeros and self.coordinates is not None:
             return to_sparse(input)
         return to_sparse_all(checks.as_tensor(input, "the input"), self.coordinates)
 

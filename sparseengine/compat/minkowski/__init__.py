@@ -9,6 +9,7 @@ from . import (
     MinkowskiKernelGenerator,
     MinkowskiOps,
     MinkowskiPooling,
+    _backend,
     modules,
     utils,
 )
@@ -30,6 +31,7 @@ from ._common import (
     get_gpu_memory_info,
     is_cuda_available,
     print_diagnostics,
+    set_coordinate_map_type,
     set_gpu_allocator,
 )
 from ._convolution import (
@@ -118,6 +120,7 @@ from ._spmm import (
     MinkowskiSPMMAverageFunction,
     MinkowskiSPMMFunction,
     spmm,
+    spmm_average,
 )
 from ._tensor_base import Tensor
 from ._tensors import SparseTensor, TensorField
@@ -164,6 +167,7 @@ __version__ = "0.5.4"
 
 CoordsKey, CoordsManager, OperationType = CoordinateMapKey, CoordinateManager, BroadcastMode
 cudart_version, set_memory_manager_backend = cuda_version, set_gpu_allocator
+_C = _backend  # This package is also `MinkowskiEngineBackend`.
 
 __all__ = [
     "BroadcastMode", "ConvolutionMode", "CoordinateManager", "CoordinateMapKey",
@@ -201,14 +205,15 @@ __all__ = [
     "convert_to_int_tensor", "cuda_version", "cudart_version", "dense_coordinates", "from_native",
     "get_gpu_memory_info", "get_kernel_volume", "global_coordinate_manager", "is_cuda_available",
     "mean", "modules", "native_layer", "native_weight", "print_diagnostics",
-    "set_global_coordinate_manager", "set_gpu_allocator", "set_memory_manager_backend",
-    "set_sparse_tensor_operation_mode", "sparse_tensor_operation_mode", "spmm", "sum", "to_native",
-    "to_sparse", "to_sparse_all", "utils", "var",
+    "set_coordinate_map_type", "set_global_coordinate_manager", "set_gpu_allocator",
+    "set_memory_manager_backend", "set_sparse_tensor_operation_mode",
+    "sparse_tensor_operation_mode", "spmm", "spmm_average", "sum", "to_native", "to_sparse",
+    "to_sparse_all", "utils", "var",
 ]  # fmt: skip
 
 
 def __getattr__(name: str) -> _types.ModuleType:
     # The original's other files have no counterpart, so the package stands in for each.
-    if name == "_C" or _ALIASES["minkowski"].get(f"MinkowskiEngine.{name}") == "":
+    if _ALIASES["minkowski"].get(f"MinkowskiEngine.{name}") == "minkowski":
         return _sys.modules[__name__]
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -119,5 +119,9 @@ def print_diagnostics() -> None:
     print(f"MinkowskiEngine API on sparseengine {__version__}, torch {torch.__version__}")
 
 
+def set_coordinate_map_type(coordinate_map_type: object) -> None:
+    """Without effect: a manager holds each set on the device of its coordinates."""
+
+
 def set_gpu_allocator(backend: object) -> None:
     """A tuning hint without effect: all memory comes from torch."""

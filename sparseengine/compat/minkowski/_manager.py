@@ -143,10 +143,18 @@ class CoordinateManager(Registry):
             key = CoordinateMapKey(axis_values(key, self.D, "tensor_stride"), "")
         return self._bound_points(key)._sites.coordinates()
 
-    def get_unique_coordinate_map_key(self, tensor_stride: Any) -> CoordinateMapKey:
-        """A key whose name no set has."""
+    def get_unique_coordinate_map_key(self, tensor_stride: Any) -> tuple[list[int], str]:
+        """The arguments of a `CoordinateMapKey` whose name no set has."""
         stride = axis_values(tensor_stride, self.D, "tensor_stride")
-        return CoordinateMapKey(stride, self._fresh_family("map").name)
+        return list(stride), self._fresh_family("map").name
+
+    def get_coordinate_map_keys(self, tensor_stride: Any) -> list[CoordinateMapKey]:
+        """The keys of all sets at a tensor stride."""
+        return self._keys_at(axis_values(tensor_stride, self.D, "tensor_stride", 0))
+
+    # Programs reach the last method through the original's inner manager.
+    _manager = property(lambda self: self)
+    _get_coordinate_map_key = Registry._bound
 
     def kernel_map(
         self,

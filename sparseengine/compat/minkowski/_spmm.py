@@ -11,9 +11,11 @@ from ..._compat_api import RowMap, checks, reduce_rows, tracing
 
 def _index(value: object, name: str, limit: int, mat: torch.Tensor) -> torch.Tensor:
     index = checks.as_tensor(value, name)
-    if index.ndim != 1 or index.dtype not in checks.INDEX_DTYPES:
+    if index.ndim != 1 or not (index.dtype in checks.INDEX_DTYPES or index.is_floating_point()):
         raise TypeError(f"{name} must be a vector of integers, got {checks.describe(index)}")
     checks.check_device(index, name, mat.device, "the matrix is")
+    if index.is_floating_point() and bool((index != index.trunc()).any()):
+        raise ValueError(f"{name} must be whole numbers, got a fraction or NaN")
     low, high = torch.stack(index.aminmax()).tolist() if len(index) else (0, -1)
     if low < 0 or high >= limit:
         raise ValueError(f"{name} must be from 0 to {limit - 1}, got {low if low < 0 else high}")
@@ -51,6 +53,22 @@ def spmm(
         raise ValueError(f"vals must be [{entries.pairs}], got {checks.describe(vals)}")
     checks.check_device(vals, "vals", mat.device, "the matrix is")
     return reduce_rows(mat, entries, "sum", vals[:, None])
+
+
+@tracing.untraced
+def spmm_average(
+    rows: torch.Tensor,
+    cols: torch.Tensor,
+    size: Sequence[int],
+    mat: torch.Tensor,
+    cuda_spmm_alg: int = 1,
+) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+    """The mean of the rows of `mat` listed for each output row; then the matrix that gives it,
+    as int64 [2, entries] sorted by row, and its values."""
+    entries = _entries(rows, cols, size, mat)
+    pairs = torch.stack([rows.long(), cols.long()])[:, rows.argsort(stable=True)]
+    shares = 1 / entries.counts(mat.device)[pairs[0], 0].to(mat.dtype)
+    return reduce_rows(mat, entries, "mean"), pairs, shares
 
 
 class MinkowskiSPMMFunction:

@@ -201,11 +201,16 @@ class Tensor(tracing.HasCoordinates):
     def decomposed_coordinates_and_features(self) -> tuple[list[torch.Tensor], list[torch.Tensor]]:
         return self.decomposed_coordinates, self.decomposed_features
 
+    def _item_rows(self, batch_index: int) -> Any:
+        """An item past the last is empty, like a missing one before it."""
+        items = self.decomposition_permutations
+        return items[batch_index] if batch_index < len(items) else []
+
     def coordinates_at(self, batch_index: int) -> torch.Tensor:
-        return self.C[self.decomposition_permutations[batch_index], 1:]
+        return self.C[self._item_rows(batch_index), 1:]
 
     def features_at(self, batch_index: int) -> torch.Tensor:
-        return self._F[self.decomposition_permutations[batch_index]]
+        return self._F[self._item_rows(batch_index)]
 
     def coordinates_and_features_at(self, batch_index: int) -> tuple[torch.Tensor, torch.Tensor]:
         return self.coordinates_at(batch_index), self.features_at(batch_index)

@@ -1,9 +1,9 @@
 """Quantization, batching, initialization and a model summary."""
 
-from ._summary import summary
 from .collation import SparseCollation, batch_sparse_collate, batched_coordinates, sparse_collate
 from .init import kaiming_normal_
 from .quantization import fnv_hash_vec, ravel_hash_vec, sparse_quantize, unique_coordinate_map
+from .summary import summary
 
 __all__ = [
     "SparseCollation",

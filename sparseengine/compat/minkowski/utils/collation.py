@@ -50,6 +50,8 @@ def sparse_collate(
     sizes = [len(part) for part in coords], [len(part) for part in feats]
     if sizes[0] != sizes[1]:
         raise ValueError(f"the samples have {sizes[0]} coordinates but {sizes[1]} features")
+    if device is None and len(coords) and isinstance(coords[0], torch.Tensor):
+        device = coords[0].device
     batch = (
         batched_coordinates(coords, dtype, device),
         torch.cat([checks.as_tensor(part, "each sample's features") for part in feats]),

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +13,10 @@ from ...._compat_api import checks, distinct_rows, tracing
 from ....manager import CoordinateManager
 from .._common import floored, old_spellings, site_rows
 
-__all__ = ["fnv_hash_vec", "ravel_hash_vec", "sparse_quantize", "unique_coordinate_map"]
+__all__ = [
+    "fnv_hash_vec", "quantize", "quantize_label", "ravel_hash_vec", "sparse_quantize",
+    "unique_coordinate_map",
+]  # fmt: skip
 
 _FNV_BASIS, _FNV_PRIME = np.uint64(0xCBF29CE484222325), np.uint64(0x100000001B3)
 
@@ -62,8 +67,16 @@ def _cells(coordinates: Any, size: Any) -> torch.Tensor:
             )
         elif set(sizes) != {1}:
             points = points if points.is_floating_point() else points.double()
-            points = points / points.new_tensor(sizes)
+            # The original holds a list of sizes in float32, even for float64 points.
+            dtype = points.dtype if np.isscalar(size) else torch.float32
+            points = points / points.new_tensor(sizes, dtype=dtype)
     return floored(points.double() if points.dtype == torch.int64 else points).int()
+
+
+def _truncated(coordinates: Any) -> torch.Tensor:
+    """The backend casts real coordinates, where the rest of the package rounds them down."""
+    points = checks.as_tensor(coordinates, "coordinates")
+    return _cells(points.trunc() if points.is_floating_point() else points, None)
 
 
 def _take(values: Any, rows: torch.Tensor) -> Any:
@@ -72,17 +85,44 @@ def _take(values: Any, rows: torch.Tensor) -> Any:
     return np.asarray(values)[rows.cpu().numpy()]
 
 
-def _agreed_labels(labels: Any, first: torch.Tensor, inverse: torch.Tensor, ignore: Any) -> Any:
+def _site_labels(labels: Any, first: torch.Tensor, inverse: torch.Tensor, ignore: Any) -> Any:
     """Each site's first labels, with `ignore`, unless None, for those its points disagree on."""
-    is_tensor = isinstance(labels, torch.Tensor)
-    values = labels if is_tensor else checks.as_tensor(np.asarray(labels), "labels")
+    values = labels if torch.is_tensor(labels) else checks.as_indices(np.asarray(labels), "labels")
+    if values.shape[:1] != inverse.shape:
+        raise ValueError(f"got labels of shape {list(values.shape)} for {len(inverse)} coordinates")
+    if math.prod(values.shape[1:]) == 1:
+        values = values.flatten()
     kept = _take(values, first)
+    if not kept.is_floating_point():
+        kept = kept.long()
     rows, *columns = (_take(kept, inverse) != values).nonzero(as_tuple=True)
-    if len(rows) and ignore is not None:
-        if not kept.is_floating_point() and kept.new_tensor(0).add(ignore).item() != ignore:
-            kept = kept.long()  # The default of -100 does not fit uint8.
+    if ignore is not None:
         kept[(inverse.to(kept.device)[rows], *columns)] = ignore
-    return kept if is_tensor else kept.numpy()
+    return kept
+
+
+def _like(coordinates: Any, results: Sequence[torch.Tensor]) -> list[Any]:
+    """For NumPy coordinates, arrays: of int32, except where that would change a value."""
+    if not isinstance(coordinates, np.ndarray):
+        return list(results)
+    return [(r.int() if (r.int() == r).all() else r).cpu().numpy() for r in results]
+
+
+@tracing.untraced
+def quantize(coords: Any) -> list[Any]:
+    """For integer [N, D]: the first row on each site, and each row's site.
+
+    >>> quantize(np.array([[7], [7], [2]]))
+    [array([0, 2], dtype=int32), array([0, 0, 1], dtype=int32)]
+    """
+    return _like(coords, distinct_rows(CoordinateManager(), _truncated(coords)))
+
+
+@tracing.untraced
+def quantize_label(coords: Any, labels: Any, ignore_label: int) -> list[Any]:
+    """As `quantize`, and then each site's label, or `ignore_label` if its rows disagree."""
+    first, inverse = distinct_rows(CoordinateManager(), _truncated(coords))
+    return _like(coords, [first, inverse, _site_labels(labels, first, inverse, ignore_label)])
 
 
 @old_spellings(coords="coordinates", feats="features")
@@ -100,24 +140,25 @@ def sparse_quantize(
 ) -> Any:
     """The distinct rows of floor(coordinates / quantization_size), in order of first occurrence.
 
-    Returns the int32 tensor of sites, then those that apply of: each site's first features; its
-    label, or `ignore_label` if its points disagree; its first point; each point's site.
-    `return_maps_only` leaves the last two. A single result is not wrapped in a tuple.
+    Returns the int32 sites, then those that apply of: each site's first features; its label, or
+    `ignore_label` if its points disagree; its first point; each point's site. Without labels,
+    sites and maps are tensors, and `return_maps_only` leaves the maps. With labels, all three are
+    arrays if `coordinates` is one. A single result is not wrapped in a tuple.
 
     >>> sparse_quantize(torch.tensor([[0.7], [0.1], [0.9]]), quantization_size=0.5).tolist()
     [[1], [0]]
     """
     cells = _cells(coordinates, quantization_size).to(device)
-    for name, values in (("features", features), ("labels", labels)):
-        if values is not None and len(values) != len(cells):
-            raise ValueError(f"got {len(values)} {name} for {len(cells)} coordinates")
+    if features is not None and len(features) != len(cells):
+        raise ValueError(f"got {len(features)} features for {len(cells)} coordinates")
     first, inverse = distinct_rows(CoordinateManager(), cells)
-    results: list[Any] = []
-    if not return_maps_only:
-        results.append(cells[first])
-        if features is not None:
-            results.append(_take(features, first))
-        if labels is not None:
-            results.append(_agreed_labels(labels, first, inverse, ignore_label))
-    results += [first] * bool(return_index or return_maps_only) + [inverse] * bool(return_inverse)
+    inverses = [inverse] if return_inverse else []
+    if return_maps_only and labels is None:
+        return (first, *inverses) if inverses else first
+    results = [cells[first], *([first] if return_index else []), *inverses]
+    if labels is not None:
+        results.insert(1, _site_labels(labels, first, inverse, ignore_label))
+        results = _like(coordinates, results)
+    if features is not None:
+        results.insert(1, _take(features, first))
     return results[0] if len(results) == 1 else tuple(results)

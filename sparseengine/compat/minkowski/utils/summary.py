@@ -6,6 +6,8 @@ from typing import Any
 
 from torch import nn
 
+__all__ = ["summary"]
+
 
 def summary(model: nn.Module, summary_input: Any) -> tuple[int, int]:
     """Runs the model, prints each innermost layer's output shape and number of parameters, and
