@@ -6,6 +6,7 @@ import importlib.util
 import sys
 from collections.abc import Iterable
 
+from ._bare_utils import BareUtils
 from ._startup.sitecustomize import ALIASES
 
 ENGINES = {"minkowski": "MinkowskiEngine", "spconv": "spconv"}
@@ -68,3 +69,5 @@ def redirect(libraries: Iterable[str]) -> None:
                 "before the first import, or run `python -m sparseengine.compat script.py`"
             )
     sys.modules.update(modules)
+    if "MinkowskiEngine" in modules and BareUtils not in sys.meta_path:
+        sys.meta_path.append(BareUtils)
