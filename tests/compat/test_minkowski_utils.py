@@ -75,6 +75,7 @@ def test_a_list_of_sizes_is_float32_for_tensors():
     edge = torch.tensor([[0.1]], dtype=torch.float64)  # float32's 0.1 is a little larger.
     cells = [ME.utils.sparse_quantize(edge, quantization_size=size) for size in (0.1, [0.1])]
     assert [cell.item() for cell in cells] == [1, 0]
+    assert ME.utils.sparse_quantize(torch.tensor([[1]]), quantization_size=[0.1]).item() == 10
 
 
 @pytest.mark.parametrize(

@@ -66,9 +66,9 @@ def _cells(coordinates: Any, size: Any) -> torch.Tensor:
                 coordinates / (size if np.isscalar(size) else np.array(sizes)), ""
             )
         elif set(sizes) != {1}:
+            # The original holds a list of sizes in float32, whatever the points' precision.
+            dtype = torch.float32 if points.is_floating_point() and not np.isscalar(size) else None
             points = points if points.is_floating_point() else points.double()
-            # The original holds a list of sizes in float32, even for float64 points.
-            dtype = points.dtype if np.isscalar(size) else torch.float32
             points = points / points.new_tensor(sizes, dtype=dtype)
     return floored(points.double() if points.dtype == torch.int64 else points).int()
 
