@@ -12,6 +12,7 @@ import functools
 import os
 import time
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -185,16 +186,19 @@ def _redirect_runtime() -> None:
     counters = [*_COUNTERS, *(f"max_{name}" for name in _COUNTERS)]
     # A function for each name, because the compiler looks up their rules by identity.
     _replace(torch.cuda, **{name: _constant(None) for name in _IDLE})
-    _replace(
-        torch.cuda, **{name: _constant(0) for name in [*counters, "current_device", "device_count"]}
-    )
+    _replace(torch.cuda, **{name: _constant(0) for name in [*counters, "current_device"]})
     _replace(
         torch.cuda.nvtx, **{name: _constant(0) for name in ["mark", "range_pop", "range_push"]}
     )
     _replace(
         torch.cuda,
         is_available=_constant(False),
+        device_count=_constant(1),  # Programs divide by it, and start a worker for each.
         get_device_name=_constant("CPU"),
+        get_device_capability=_constant((0, 0)),
+        get_device_properties=_constant(
+            SimpleNamespace(name="CPU", major=0, minor=0, total_memory=0)
+        ),
         mem_get_info=_constant((0, 0)),
         memory_summary=_constant(""),
         get_rng_state=lambda device=None: torch.get_rng_state(),

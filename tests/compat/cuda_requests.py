@@ -139,7 +139,8 @@ def test_timing_and_counters():
     torch.cuda.synchronize("cuda:0")
     assert start.elapsed_time(end) >= 9
     assert torch.cuda.max_memory_allocated("cuda") == torch.cuda.memory_reserved() == 0
-    assert not torch.cuda.is_available()
+    assert not torch.cuda.is_available() and torch.cuda.device_count() == 1
+    assert torch.cuda.get_device_properties(0).name == torch.cuda.get_device_name() == "CPU"
 
 
 def test_distributed_training(tmp_path):

@@ -98,8 +98,14 @@ def test_the_first_of_tied_maxima_gets_the_gradient_and_the_result_may_change_in
 
 @pytest.mark.parametrize(
     ("reduce", "want"),
-    [("sum", [6, 7, 2]), ("mul", [6, 10, 2]), ("mean", [3, 7, 2]), ("min", [1, 2, 2]), ("max", [3, 5, 2])],
-)  # fmt: skip
+    [
+        ("sum", [6, 7, 2]),
+        ("mul", [6, 10, 2]),
+        ("mean", [3, 7, 2]),
+        ("min", [1, 2, 2]),
+        ("max", [3, 5, 2]),
+    ],
+)
 def test_out_takes_part(device, reduce, want):
     src = torch.tensor([1.0, 5, 3], device=device, requires_grad=True)
     index, out = torch.tensor([0, 1, 0], device=device), torch.full((3,), 2.0, device=device)
