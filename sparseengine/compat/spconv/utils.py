@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
 from ..._compat_api import checks
+from ..cumm.tensorview import Tensor
 from .pytorch.utils import PointToVoxel
 
-__all__ = ["Point2VoxelCPU3d", "PointToVoxel", "VoxelGenerator", "VoxelGeneratorV2"]
+__all__ = [
+    "Point2VoxelCPU1d", "Point2VoxelCPU2d", "Point2VoxelCPU3d", "Point2VoxelCPU4d",
+    "Point2VoxelGPU1d", "Point2VoxelGPU2d", "Point2VoxelGPU3d", "Point2VoxelGPU4d", "PointToVoxel",
+    "VoxelGenerator", "VoxelGeneratorV2",
+]  # fmt: skip
 
 
 class _Generator:
@@ -76,9 +82,50 @@ class VoxelGeneratorV2(_Generator):
         }
 
 
-class Point2VoxelCPU3d(PointToVoxel):
-    """`PointToVoxel` for anything that has `numpy()`, as the results do."""
+class _Point2Voxel(PointToVoxel):
+    """`PointToVoxel` for the tensors of `cumm.tensorview`, or for anything that has `numpy()`."""
 
-    def point_to_voxel(self, points: Any, clear_voxels: bool = True) -> tuple[torch.Tensor, ...]:
-        array = points if isinstance(points, np.ndarray) else points.numpy()
-        return self(checks.as_tensor(array, "the points"))
+    _ndim: int
+
+    def __init__(self, vsize_xyz: Sequence[float], *args: Any, **kwargs: Any) -> None:
+        super().__init__(vsize_xyz, *args, **kwargs)
+        if self.ndim != self._ndim:
+            raise ValueError(f"{type(self).__name__} needs {self._ndim} sizes, got {vsize_xyz}")
+
+    def point_to_voxel(self, points: Any, clear_voxels: bool = True) -> tuple[Tensor, ...]:
+        return self.point_to_voxel_hash(points)
+
+    def point_to_voxel_empty_mean(
+        self, points: Any, clear_voxels: bool = True
+    ) -> tuple[Tensor, ...]:
+        return self.point_to_voxel_hash(points, empty_mean=True)
+
+    def point_to_voxel_hash(
+        self, points: Any, clear_voxels: bool = True, empty_mean: bool = False, stream_int: int = 0
+    ) -> tuple[Tensor, ...]:
+        if isinstance(points, Tensor):
+            points = points._data
+        elif not isinstance(points, torch.Tensor) and hasattr(points, "numpy"):
+            points = points.numpy()
+        return tuple(Tensor(part) for part in self(points, True, empty_mean))
+
+
+class Point2VoxelCPU1d(_Point2Voxel):
+    _ndim = 1
+
+
+class Point2VoxelCPU2d(_Point2Voxel):
+    _ndim = 2
+
+
+class Point2VoxelCPU3d(_Point2Voxel):
+    _ndim = 3
+
+
+class Point2VoxelCPU4d(_Point2Voxel):
+    _ndim = 4
+
+
+# A voxelizer works where its points are.
+Point2VoxelGPU1d, Point2VoxelGPU2d = Point2VoxelCPU1d, Point2VoxelCPU2d
+Point2VoxelGPU3d, Point2VoxelGPU4d = Point2VoxelCPU3d, Point2VoxelCPU4d
