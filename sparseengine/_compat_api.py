@@ -5,6 +5,7 @@ from ._backends.streams import is_unfilled
 from ._coords.geometry import Geometry, footprint
 from ._coords.grid import Cells, Grid, divided, scaled
 from ._coords.live import distinct_rows, insert, item_origins, unite, unite_rows
+from ._coords.pairs import Pairs
 from ._coords.row_map import RowMap
 from ._coords.sites import Sites
 from ._primitives.reduce import merge_rows, move_rows, reduce_rows
@@ -29,7 +30,7 @@ __all__ = [  # noqa: RUF022
     "distinct_rows", "item_origins", "unite", "unite_rows",
     # Maps.
     "Geometry", "footprint", "RowMap", "point_map", "interpolation_map", "batch_items",
-    "same_points",
+    "same_points", "Pairs",
     # Features.
     "convolve", "Epilogue", "fusing", "reduce_rows", "move_rows", "merge_rows",
     "run_batch_norm", "SYNCHRONIZED", "dense_rows", "scatter_dense",
