@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import importlib.util
 import sys
+import traceback
 from collections.abc import Iterable
+from importlib.machinery import ModuleSpec
 
 from ._bare_utils import BareUtils
-from ._startup.sitecustomize import ALIASES
+from ._startup.sitecustomize import ALIASES, _Redirect
 
 ENGINES = {"minkowski": "MinkowskiEngine", "spconv": "spconv"}
 _OLD_TORCHSPARSE = "torchsparse==1.4"
@@ -53,6 +55,17 @@ def absent_engines() -> list[str]:
     ]
 
 
+class _ForPickles(_Redirect):
+    """The last finder: where cumm is absent, it answers `torch.load`, and not the program."""
+
+    def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
+        callers = (frame.f_code.co_name for frame, _ in traceback.walk_stack(None))
+        return spec if (spec := super().find_spec(name)) and "find_class" in callers else None
+
+
+_CUMM_FOR_PICKLES = _ForPickles(["cumm"])  # Every layer that spconv pickled names a class of cumm.
+
+
 def redirect(libraries: Iterable[str]) -> None:
     """Replaces all of the libraries, or none if one of them is imported already."""
     modules = {
@@ -71,3 +84,5 @@ def redirect(libraries: Iterable[str]) -> None:
     sys.modules.update(modules)
     if "MinkowskiEngine" in modules and BareUtils not in sys.meta_path:
         sys.meta_path.append(BareUtils)
+    if "spconv" in modules and _CUMM_FOR_PICKLES not in sys.meta_path:
+        sys.meta_path.append(_CUMM_FOR_PICKLES)

@@ -71,7 +71,8 @@ ALIASES = {
     "spconv": {
         **_mirrored("spconv", "spconv"),
         **{
-            f"spconv.{name}": f"spconv.pytorch.{name}" for name in ("conv", "functional", "modules")
+            f"spconv.{name}": f"spconv.pytorch.{name}"  # Where spconv 1 had them.
+            for name in ("conv", "functional", "identity", "modules", "ops", "pool", "tables")
         },
     },
     "torchsparse": _mirrored("torchsparse", "torchsparse"),
