@@ -6,6 +6,8 @@ renumbered indices are computed only if someone reads them.
 
 from __future__ import annotations
 
+import operator
+import warnings
 import weakref
 from typing import Any, NamedTuple
 
@@ -30,12 +32,16 @@ from ...manager import CoordinateManager
 
 
 class Grid(NamedTuple):
-    """Distinct sites bounded by `shape`. With repeated indices, also the maps from insertion."""
+    """Distinct sites bounded by `shape`. With repeated indices, also the maps from insertion.
+
+    If indices lie beyond `shape`, `excess` has the cells that the key's bounds add on each axis.
+    """
 
     key: CoordinateKey
     shape: Cells
     first: torch.Tensor | None = None
     inverse: torch.Tensor | None = None
+    excess: Cells = ()
 
     @property
     def rows(self) -> int:
@@ -51,6 +57,11 @@ class Grid(NamedTuple):
 
     def indices(self) -> torch.Tensor:
         return self.cells() if self.inverse is None else self.cells()[self.inverse]
+
+    def inside(self, operation: str) -> Grid:
+        if self.excess:
+            raise ValueError(f"{operation} needs indices inside spatial_shape={list(self.shape)}")
+        return self
 
     def merge(self, features: torch.Tensor, reduce: str) -> torch.Tensor:
         """From one row per index to one per site."""
@@ -68,15 +79,29 @@ def new_grid(indices: torch.Tensor, shape: Any, batch_size: int) -> Grid:
     ndim = rows.shape[1] - 1
     upper = checks.per_axis(shape, ndim, "spatial_shape", 0, checks.INT32_MAX)
     size = checks.integer(batch_size, "batch_size", 0, checks.MAX_BATCH_SIZE)
+
+    def within(bounds: Cells) -> Grid:
+        space = core.Grid((1,) * ndim, size, ((0,) * ndim, bounds))
+        sites, first, inverse = insert(CoordinateManager(), rows, space)
+        return Grid(key_of(sites), upper, first, inverse)
+
     try:
-        sites, *maps = insert(
-            CoordinateManager(), rows, core.Grid((1,) * ndim, size, ((0,) * ndim, upper))
-        )
+        return within(upper)
     except ValueError as error:
-        raise ValueError(
-            f"indices must lie inside batch_size={size} and spatial_shape={list(upper)}: {error}"
-        ) from None
-    return Grid(key_of(sites), upper, *maps)
+        if rows.min() < 0 or rows[:, 0].max() >= size:
+            raise ValueError(
+                f"indices must lie inside batch_size={size} and spatial_shape={list(upper)}: "
+                f"{error}"
+            ) from None
+    wider = tuple(
+        max(n, last + 1) for n, last in zip(upper, rows.amax(0)[1:].tolist(), strict=True)
+    )
+    warnings.warn(
+        "some indices lie beyond spatial_shape. As in spconv, such sites miss neighbours and may "
+        "get false ones; the shape should be at least indices.max(0) + 1",
+        stacklevel=1,
+    )
+    return within(wider)._replace(excess=tuple(map(operator.sub, wider, upper)))
 
 
 # By id(indices), for programs that build a second tensor on the indices of the first.

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 import warnings
 from typing import Any
 
 import torch
 
 from ...._compat_api import Cells, checks, footprint
+from .. import constants
 from .._sites import Grid, Sites
 from .._windows import IndiceData, Window, geometry_of, window_of
 from ..core import ConvAlgo
@@ -15,6 +17,10 @@ from .core import SparseConvTensor, _check_sparse
 from .modules import SparseModule
 
 _MOST_VOXELS = "max_num_voxels_during_training"
+
+
+def is_spconv_1() -> bool:
+    return constants.SAVED_WEIGHT_LAYOUT == "RSCK"
 
 
 class WindowLayer(SparseModule):
@@ -48,6 +54,11 @@ class WindowLayer(SparseModule):
         if record_voxel_count and not (self.subm or self.inverse):
             self.register_buffer(_MOST_VOXELS, torch.zeros(1, dtype=torch.int32))
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """spconv's own pooling layers lack these attributes."""
+        missing = {"output_padding": [0] * state["ndim"], "record_voxel_count": False}
+        super().__setstate__(missing | state)
+
     def get_max_num_voxels(self) -> torch.Tensor | None:
         """With `record_voxel_count`, the most output rows so far."""
         return self._buffers.get(_MOST_VOXELS)
@@ -59,9 +70,13 @@ class WindowLayer(SparseModule):
     def _window(self) -> Window:
         return window_of(self._sizes(), self.subm, self.transposed)
 
-    def _submanifold(self, sites: Sites, grid: Grid) -> tuple[IndiceData, Any]:
+    def _submanifold(self, x: SparseConvTensor, grid: Grid) -> tuple[IndiceData, Any]:
         """The record and the kernel map of this layer, if it keeps its sites."""
-        sizes = self._sizes()
+        sites, sizes = x._sites, self._sizes()
+        # In spconv 1, the first layer with a key chose the neighbours for all kernels as large.
+        first = x.find_indice_pair(self.indice_key) if is_spconv_1() else None
+        if first and first.is_subm and math.prod(first.ksize) <= math.prod(self.kernel_size):
+            sizes = sum(first._window[:5], ())
         known = sites.submanifold_maps.get(sizes)
         if known is not None:
             return IndiceData(sites, grid, known[0]), known[1]
@@ -82,7 +97,9 @@ class WindowLayer(SparseModule):
         self, x: SparseConvTensor, features: torch.Tensor, joint: IndiceData
     ) -> SparseConvTensor:
         y, name = x._with_features(features), self.indice_key
-        records = y.indice_dict = dict(x.indice_dict)
+        # In spconv 1, the branches of a network see each other's records.
+        is_shared = self.subm and is_spconv_1()
+        records = y.indice_dict = x.indice_dict if is_shared else dict(x.indice_dict)
         earlier = records.get(name) if self.subm else None
         # A submanifold layer leaves a strided layer's record alone: an inverse layer may need it.
         if name is not None and (earlier is None or earlier._window.subm):
@@ -99,8 +116,8 @@ class WindowLayer(SparseModule):
         if (earlier.ksize, earlier.dilation) != (list(self.kernel_size), list(self.dilation)):
             warnings.warn(
                 "submanifold layers with different kernels share an indice_key. Each gets its own "
-                "neighbours here; spconv 1 gave them all the first one's, so weights trained with "
-                "it give other results",
+                "neighbours here; spconv 1 gave them all the first one's. For weights trained with "
+                "it, keep SAVED_WEIGHT_LAYOUT at 'RSCK'",
                 stacklevel=1,
             )
 

@@ -32,7 +32,7 @@ def to_native(x: SparseConvTensor) -> SparseTensor:
     >>> to_native(x).features is x.features
     True
     """
-    grid = _check_sparse(x, "to_native")._grid()
+    grid = _check_sparse(x, "to_native")._grid().inside("to_native")
     if grid.inverse is not None:
         raise ValueError(
             f"a native tensor has distinct sites, but {grid.rows} rows lie on {len(grid.key)}; "
@@ -73,7 +73,7 @@ def from_native(
         result._sites = Sites(grid=grid)
     else:
         result.indices = grid.cells()
-        result._grid()
+        result._grid().inside("from_native")
     return result
 
 
@@ -117,6 +117,10 @@ def native_layer(layer: torch.nn.Module, partner: torch.nn.Module | None = None)
         the same device and in the same dtype.
     """
     source, weight = _check_layer(layer), native_weight(layer)
+    if source._activation != "None_":
+        raise ValueError(
+            f"a native layer cannot take act_type={source.act_type}; use native_weight"
+        )
     window, undoes = source._window(), source.inverse and not source.conv1x1
     options: dict[str, Any] = {"kernel_size": window.kernel_size, "dilation": window.dilation}
     if undoes:

@@ -18,11 +18,12 @@ from ...._compat_api import (
     fusing,
     tracing,
 )
-from .. import constants
+from ...cumm.tensorview.gemm import Activation
 from .._sites import Grid
 from .._windows import IndiceData
-from ..core import ConvAlgo
-from ._layer import WindowLayer
+from ..core import _OLD_PICKLE, ConvAlgo
+from ._layer import WindowLayer, is_spconv_1
+from ._layouts import KRSC_VERSION, as_krsc, fitting_layouts
 from .core import SparseConvTensor
 from .modules import _Convolution
 
@@ -43,13 +44,17 @@ class SparseConvolution(WindowLayer, _Convolution):
     """The base of all convolutions. `weight` is [out, *kernel_size, in] and `bias` is [out].
 
     A layer of size 1 and stride 1 reads the memory of `weight` as [in, out], as the original does.
-    `algo`, `fp32_accum` and `large_kernel_fast_algo` are tuning hints without effect.
+    `algo`, `fp32_accum`, `large_kernel_fast_algo` and `use_hash` are tuning hints without effect.
 
     >>> x = SparseConvTensor(torch.ones(1, 4), torch.tensor([[0, 1]]).int(), [8], batch_size=1)
     >>> y = SparseConv1d(4, 2, 3, stride=2, padding=1)(x)
     >>> y.indices.tolist(), y.spatial_shape
     ([[0, 0], [0, 1]], [4])
     """
+
+    _version = KRSC_VERSION
+    _activation = "None_"
+    act_alpha: float = 0
 
     def __init__(
         self,
@@ -77,11 +82,13 @@ class SparseConvolution(WindowLayer, _Convolution):
         name: str | None = None,
         device: torch.device | str | None = None,
         dtype: torch.dtype | None = None,
+        *,
+        use_hash: bool = False,
     ) -> None:
         super().__init__(name)
         if groups != 1:
             raise ValueError(f"spconv has no groups={groups}; the native nn.Conv does")
-        self.act_type = act_type
+        self.act_type, self.act_alpha, self.act_beta = act_type, act_alpha, act_beta
         self.transposed, self.inverse = transposed, inverse
         self._set_window(ndim, kernel_size, stride, padding, dilation, output_padding, subm)
         self._set_options(indice_key, algo, record_voxel_count)
@@ -106,13 +113,22 @@ class SparseConvolution(WindowLayer, _Convolution):
 
     @property
     def act_type(self) -> Any:
-        """None. Programs that fuse an activation assign it, and must not lose it unnoticed."""
-        return None
+        """The activation that follows the bias. A leaky ReLU's slope is `act_alpha`."""
+        return getattr(Activation, self._activation)
 
     @act_type.setter
     def act_type(self, kind: Any) -> None:
-        if kind is not None and getattr(kind, "name", None) != "None_":
-            raise ValueError(f"act_type={kind} is not supported; add an activation layer")
+        name = "None_" if kind is None else getattr(kind, "name", None)  # It may be cumm's own.
+        if name not in Activation._NAMES:
+            raise ValueError(f"act_type must be a cumm.tensorview.gemm.Activation, got {kind!r}")
+        self._activation = name
+
+    def _activated(self, y: SparseConvTensor) -> SparseConvTensor:
+        if self._activation == "None_":
+            return y
+        if self._activation == "LeakyReLU":
+            return y._with_features(nn.functional.leaky_relu(y._features, self.act_alpha))
+        return y._with_features(getattr(y._features, self._activation.lower())())
 
     def is_inverseable(self) -> bool:
         return self.indice_key is not None and not self.subm
@@ -128,19 +144,19 @@ class SparseConvolution(WindowLayer, _Convolution):
     def forward(
         self, input: SparseConvTensor, add_input: SparseConvTensor | None = None
     ) -> SparseConvTensor:
-        """`add_input` is added to the result, row by row."""
-        y = self._convolved(input, self._input_grid(input), None)
+        """`add_input` is added to the result, row by row, and the activation is applied again."""
+        y = self._activated(self._convolved(input, self._input_grid(input), None))
         if add_input is None:
             return y
         # Format version 1 folded norms into the weights, and left what they owed to `add_input`.
         scale = getattr(self, "_addend_scale", None)
-        return y + (add_input if scale is None else add_input.features * scale)
+        return self._activated(y + (add_input if scale is None else add_input.features * scale))
 
     def _forward_with(self, x: Any, epilogue: Epilogue, residual: Any) -> SparseConvTensor | None:
         grid = self._input_grid(x)
         return (
             self._convolved(x, grid, epilogue)
-            if residual is None and grid.inverse is None
+            if residual is None and grid.inverse is None and self._activation == "None_"
             else None
         )
 
@@ -163,7 +179,9 @@ class SparseConvolution(WindowLayer, _Convolution):
         features, weight, bias = x._features, self._grouped_weight(), self.bias
         pointwise = self.conv1x1 and not any(self.padding + self.output_padding)
         if pointwise or self.subm:
-            joint, offsets = self._submanifold(x._sites, grid)
+            joint, offsets = self._submanifold(x, grid)
+            if is_spconv_1() and offsets.volume < math.prod(self.kernel_size):
+                weight = self._native_weight()[: offsets.volume].unsqueeze(2)
             if grid.inverse is None:
                 out = convolve(features, weight, bias, offsets, None, epilogue)
             else:  # A repeated index reads itself at the centre, and the first row elsewhere.
@@ -206,13 +224,27 @@ class SparseConvolution(WindowLayer, _Convolution):
         return joint
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
-        layout, name = constants.SAVED_WEIGHT_LAYOUT or "KRSC", prefix + "weight"
-        checks.choice(layout, "SAVED_WEIGHT_LAYOUT", ("KRSC", "RSKC", "RSCK"))
-        if layout != "KRSC" and name in state_dict:
-            state_dict[name] = (
-                state_dict[name].movedim(-1 if layout == "RSCK" else -2, 0).contiguous()
-            )
+        name, metadata, errors = prefix + "weight", args[0], args[-1]
+        if name in state_dict:
+            state_dict[name] = as_krsc(self, state_dict[name], name, metadata.get("version"))
+        earlier = len(errors)
         super()._load_from_state_dict(state_dict, prefix, *args)
+        fitting = fitting_layouts(self, state_dict.get(name))
+        if len(errors) > earlier and fitting and "KRSC" not in fitting:
+            errors.append(
+                f"{name} fits an older layout: set spconv.constants.SAVED_WEIGHT_LAYOUT to 'RSCK' "
+                "for a checkpoint of spconv 1, or to 'RSKC' for one of 2.0 or 2.1."
+            )
+
+    def _load_weight_different_layout(self, *args: Any) -> None:
+        """The hook that spconv's pickles hold. `_load_from_state_dict` does its work."""
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if not state.keys() & {"act_type", "weight_shape"}:
+            raise ValueError(_OLD_PICKLE)
+        super().__setstate__(state)
+        if "act_type" in state:  # Pickled by spconv.
+            self.act_type = vars(self).pop("act_type")
 
     def extra_repr(self) -> str:
         bias = ", bias=False" if self.bias is None else ""
@@ -243,6 +275,7 @@ class _Regular(SparseConvolution):
         name: str | None = None,
         *,
         output_padding: Any = 0,
+        use_hash: bool = False,
     ) -> None:
         super().__init__(
             self._ndim, in_channels, out_channels, kernel_size, stride, padding, dilation, groups,

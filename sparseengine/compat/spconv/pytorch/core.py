@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import numbers
 from typing import Any
@@ -12,6 +13,7 @@ from ...._compat_api import checks, dense_rows, features_field, scatter_dense, t
 from .._sites import Grid, Sites, sites_for
 from .._windows import IndiceData
 from ..core import ConvAlgo
+from ._fx import recorded
 
 __all__ = ["ImplicitGemmIndiceData", "IndiceData", "SparseConvTensor", "expand_nd", "scatter_nd"]
 
@@ -70,10 +72,17 @@ class SparseConvTensor(tracing.HasCoordinates):
         self.benchmark = benchmark
         self.benchmark_record: dict[str, Any] = {}
 
+    @functools.wraps(__init__, assigned=())  # type: ignore[misc]  # Keeps the class's signature.
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        node = recorded(cls, *args, **kwargs)
+        return object.__new__(cls) if node is None else node
+
     @classmethod
     @tracing.untraced
     def from_dense(cls, x: torch.Tensor) -> SparseConvTensor:
         """The sites of a channels-last [B, *shape, C] tensor where any channel is non-zero."""
+        if (node := recorded(_from_dense, x)) is not None:
+            return node  # type: ignore[return-value]
         features, indices, (batch_size, *shape) = dense_rows(x, True, None)
         return cls(features, indices.int().contiguous(), shape, batch_size)
 
@@ -103,6 +112,11 @@ class SparseConvTensor(tracing.HasCoordinates):
     @property
     def spatial_size(self) -> int:
         return math.prod(self.spatial_shape)
+
+    @property
+    def sparity(self) -> float:
+        """The share of cells that have a row, as spconv 1 spelt it."""
+        return len(self._features) / (self.spatial_size * self.batch_size)
 
     def shadow_copy(self) -> SparseConvTensor:
         """Another tensor with the same attributes."""
@@ -135,7 +149,7 @@ class SparseConvTensor(tracing.HasCoordinates):
     @tracing.untraced_if_live
     def dense(self, channels_first: bool = True) -> torch.Tensor:
         """[batch_size, C, *spatial_shape], or with the channels last."""
-        grid = self._grid()
+        grid = self._grid().inside("dense()")
         shape = grid.key.batch_size, *grid.shape
         features = grid.merge(self._features, "first")
         return scatter_dense(
@@ -170,6 +184,11 @@ class SparseConvTensor(tracing.HasCoordinates):
 
     def __repr__(self) -> str:
         return f"SparseConvTensor[shape={self._features.shape}]"
+
+
+def _from_dense(x: torch.Tensor) -> SparseConvTensor:
+    """A traced graph can name a function, but not a class method."""
+    return SparseConvTensor.from_dense(x)
 
 
 def _check_sparse(x: object, layer: object) -> SparseConvTensor:

@@ -28,7 +28,7 @@ def sparse_add(*tens: SparseConvTensor) -> SparseConvTensor:
     """
     if not tens:
         raise ValueError("sparse_add needs at least one tensor")
-    grids = [_check_sparse(x, "sparse_add")._grid() for x in tens]
+    grids = [_check_sparse(x, "sparse_add")._grid().inside("sparse_add") for x in tens]
     shape, batch_size = grids[0].shape, grids[0].key.batch_size
     for x, grid in zip(tens, grids, strict=True):
         checks.check_same_channels(tens[0].features, x.features)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from torch import nn
+from torch import fx, nn
 
 from ...._compat_api import SYNCHRONIZED, fusing
 from ..._shared import TORCH_NORMS, fused_norm
@@ -116,6 +116,10 @@ class SparseSequential(SparseModule):
         return list(self)[idx]
 
     def forward(self, input: Any) -> Any:
+        if isinstance(input, fx.Proxy):  # As in spconv, the graph calls each layer on the tensor.
+            for layer in self:
+                input = layer(input)
+            return input
         return fusing.run_chain(self._modules.values(), input, SparseSequential, _call)
 
 
