@@ -74,3 +74,10 @@ def test_voxelizers_match_a_loop(device, ndim, mean):
 def test_bad_input(call, message):
     with pytest.raises((TypeError, ValueError), match=message):
         call()
+
+
+@pytest.mark.parametrize("make", [np.float32, torch.tensor])
+def test_plain_points_give_torch_tensors(make):
+    voxelizer = utils.Point2VoxelCPU3d([1, 1, 1], [0, 0, 0, 4, 4, 4], 3, 10, 3)
+    _, cells, _ = voxelizer.point_to_voxel(make([[2.5, 0.5, 1.5]]))
+    assert torch.equal(cells, torch.IntTensor([[1, 0, 2]]))

@@ -83,7 +83,10 @@ class VoxelGeneratorV2(_Generator):
 
 
 class _Point2Voxel(PointToVoxel):
-    """`PointToVoxel` for the tensors of `cumm.tensorview`, or for anything that has `numpy()`."""
+    """`PointToVoxel` for the tensors of `cumm.tensorview`, or for anything that has `numpy()`.
+
+    An array or a torch tensor, which the original does not take, gives torch tensors.
+    """
 
     _ndim: int
 
@@ -92,21 +95,18 @@ class _Point2Voxel(PointToVoxel):
         if self.ndim != self._ndim:
             raise ValueError(f"{type(self).__name__} needs {self._ndim} sizes, got {vsize_xyz}")
 
-    def point_to_voxel(self, points: Any, clear_voxels: bool = True) -> tuple[Tensor, ...]:
+    def point_to_voxel(self, points: Any, clear_voxels: bool = True) -> tuple[Any, ...]:
         return self.point_to_voxel_hash(points)
 
-    def point_to_voxel_empty_mean(
-        self, points: Any, clear_voxels: bool = True
-    ) -> tuple[Tensor, ...]:
+    def point_to_voxel_empty_mean(self, points: Any, clear_voxels: bool = True) -> tuple[Any, ...]:
         return self.point_to_voxel_hash(points, empty_mean=True)
 
     def point_to_voxel_hash(
         self, points: Any, clear_voxels: bool = True, empty_mean: bool = False, stream_int: int = 0
-    ) -> tuple[Tensor, ...]:
-        if isinstance(points, Tensor):
-            points = points._data
-        elif not isinstance(points, torch.Tensor) and hasattr(points, "numpy"):
-            points = points.numpy()
+    ) -> tuple[Any, ...]:
+        if isinstance(points, torch.Tensor) or not hasattr(points, "numpy"):
+            return self(points, True, empty_mean)
+        points = points._data if isinstance(points, Tensor) else points.numpy()
         return tuple(Tensor(part) for part in self(points, True, empty_mean))
 
 
