@@ -35,6 +35,14 @@ _MINKOWSKI_FILES = {
         "",
     ),
 }  # fmt: skip
+# The modules of torchsparse 2.1 that also serve version 1.4.
+_TORCHSPARSE_SHARED = [
+    "backend", "operators", "utils.collate", "utils.utils", "nn.utils", "nn.utils.apply",
+    "nn.utils.kernel", "nn.functional.activation", "nn.functional.count", "nn.functional.crop",
+    "nn.functional.pooling", "nn.functional.query", "nn.functional.voxelize",
+    "nn.modules.activation", "nn.modules.bev", "nn.modules.crop", "nn.modules.norm",
+    "nn.modules.pooling",
+]  # fmt: skip
 _PCDET_EXTENSIONS = {
     "bev_pool": "bev_pool_ext",
     "ingroup_inds": "ingroup_inds_cuda",
@@ -76,7 +84,10 @@ ALIASES = {
         },
     },
     "torchsparse": _mirrored("torchsparse", "torchsparse"),
-    "torchsparse==1.4": _mirrored("torchsparse", "torchsparse14"),
+    "torchsparse==1.4": {
+        **{f"torchsparse.{name}": f"torchsparse.{name}" for name in _TORCHSPARSE_SHARED},
+        **_mirrored("torchsparse", "torchsparse14"),
+    },
     "torch_scatter": _mirrored("torch_scatter", "torch_scatter"),
     "flash_attn": _mirrored("flash_attn", "flash_attn"),
     "cumm": _mirrored("cumm", "cumm"),
