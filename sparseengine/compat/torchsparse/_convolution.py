@@ -37,6 +37,7 @@ def applied(
     if not isinstance(weight, WeightStandIn):
         weight = checks.as_tensor(weight, "weight")
         weight = weight[None] if weight.ndim == 2 else weight
+    bias = None if bias is None else checks.as_tensor(bias, "bias").flatten()
     offsets = joint.offsets().reverse() if backwards else joint.offsets()
     return end.spread(convolve(start.distinct(feats), weight, bias, offsets, 1, epilogue))
 
