@@ -95,6 +95,8 @@ ALIASES = {
     "pcdet": {
         **{f"pcdet.ops.{op}.{name}": f"pcdet.{name}" for op, name in _PCDET_EXTENSIONS.items()},
         "pcdet.version": "pcdet.version",
+        "pcdet.datasets.kitti.kitti_object_eval_python.rotate_iou": "pcdet.rotate_iou",
+        "pcdet.datasets.once.once_eval.iou_utils": "pcdet.rotate_iou",
     },
 }
 
