@@ -9,8 +9,9 @@ from typing import NoReturn
 import torch
 from torch import Tensor
 
-from ... import TensorField, functional, ops
+from ... import functional, ops
 from ..._compat_api import checks
+from ...field import TensorField
 from ._groups import first_members
 from ._sampling import sample
 from ._tensors import DONE, add_gradient, expect, expect_indices, fill
