@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import math
 from typing import NoReturn
 
 import torch
@@ -11,7 +10,6 @@ from torch import Tensor
 
 from ... import functional, ops
 from ..._compat_api import checks
-from ...field import TensorField
 from ._groups import first_members
 from ._sampling import sample
 from ._tensors import DONE, add_gradient, expect, expect_indices, fill
@@ -92,24 +90,23 @@ def voxel_query_wrapper(
     expect_indices("new_coords", new_coords, M, 4)
     expect_indices("point_indices", point_indices, None, R1, R2, R3)
     reach = checks.per_axis((z_range, y_range, x_range), 3, "the ranges", 0)
-    sites = (point_indices >= 0).nonzero()
-    rows = point_indices[sites.unbind(1)].long()
+    checks.check_range(new_coords[:, 0], "the batch index", 0, len(point_indices))
+
+    # The caller's dense grid already is a table of neighbours, so no search is needed.
+    places, inside = [new_coords[:, 0].long().view(M, 1, 1, 1)], xyz.new_ones((), dtype=torch.bool)
+    for axis, (steps, size) in enumerate(zip(reach, (R1, R2, R3), strict=True), 1):
+        along = new_coords[:, axis, None] + torch.arange(-steps, steps + 1, device=xyz.device)
+        along = along[:, :, None, None].movedim(1, axis)
+        places.append(along.clamp(0, size - 1))
+        inside = inside & (places[-1] == along)
+    windows = point_indices[tuple(places)].masked_fill_(~inside, -1).flatten(1)
+    query, offset = (windows >= 0).nonzero().unbind(1)
+    rows = windows[query, offset]
     checks.check_range(rows, "point_indices", 0, len(xyz))
 
-    voxels, queries = (
-        TensorField(xyz.new_empty(len(x), 0), x[:, 1:], x[:, 0], batch_size=len(point_indices))
-        for x in (sites, new_coords)
-    )
-    # The ball round the window, with room for rounding.
-    site, query, _ = functional.radius_search(voxels, math.hypot(*reach) + 0.01, queries).pairs()
-    squares = (xyz[rows][site] - new_xyz[query]).square().sum(1)
+    squares = (xyz.index_select(0, rows) - new_xyz.index_select(0, query)).square().sum(1)
     near = squares <= squares.new_tensor(checks.real(radius, "radius")).square()
-    site, query = site[near], query[near]
-    within = ((sites[site] - new_coords[query])[:, 1:].abs() <= sites.new_tensor(reach)).all(1)
-    site, query = site[within], query[within]
-    order = (query * len(sites) + site).argsort()
-
-    found = first_members(query[order], rows[site[order]], M, checks.integer(nsample, "nsample"))
+    found = first_members(query[near], rows[near], M, checks.integer(nsample, "nsample"))
     found[:, 1:] = found[:, 1:].where(found[:, 1:] >= 0, found[:, :1].clamp(min=0))
     return fill("idx", idx, found)
 
