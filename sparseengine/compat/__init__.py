@@ -10,9 +10,11 @@ import typing as _typing
 from . import _libraries
 
 if _typing.TYPE_CHECKING:
-    from . import minkowski, spconv
+    from . import flash_attn, minkowski, spconv, torch_scatter, torchsparse, torchsparse14
 
-__all__ = ["install", "minkowski", "spconv"]
+__all__ = [
+    "flash_attn", "install", "minkowski", "spconv", "torch_scatter", "torchsparse", "torchsparse14",
+]  # fmt: skip
 
 
 def install(*libraries: str, cpu: bool = False) -> None:

@@ -13,7 +13,7 @@ import torch
 from compat.samples import ME, spconv
 from sparseengine import compat
 
-ORIGINALS = ("Minkowski", "spconv")
+ORIGINALS = ("Minkowski", "spconv", "torchsparse", "torch_scatter", "flash_attn", "cumm", "pcdet")
 
 
 @pytest.fixture
@@ -81,6 +81,48 @@ def test_one_library_alone(clean_imports):
         compat.install("kaolin")
 
 
+def imported():
+    return {name for name in ORIGINALS[1:] if any(m.split(".")[0] == name for m in sys.modules)}
+
+
+@pytest.mark.parametrize(
+    ("names", "want"),
+    [
+        ([], {"spconv"}),
+        (["all"], set(ORIGINALS[1:])),
+        (["minkowski", "torch-scatter, flash_attn"], {"torch_scatter", "flash_attn"}),
+        (["spconv", "cumm.tensorview", "OpenPCDet"], {"spconv", "cumm", "pcdet"}),
+    ],
+)
+def test_only_the_named_libraries_are_replaced(clean_imports, names, want):
+    compat.install(*names)
+    assert imported() == want
+
+
+def test_an_engine_that_was_not_named_is_provided_unless_it_is_installed(
+    clean_imports, tmp_path, monkeypatch
+):
+    (tmp_path / "spconv.py").write_text("IS_ORIGINAL = True")
+    monkeypatch.setattr(sys, "path", [str(tmp_path), *(p for p in sys.path if "site-" not in p)])
+    compat.install("flash_attn")
+    assert importlib.import_module("MinkowskiEngine") is ME
+    assert importlib.import_module("spconv").IS_ORIGINAL
+
+
+@pytest.mark.parametrize(
+    ("names", "version"),
+    [
+        (["torchsparse"], "2.1"),
+        (["all"], "2.1"),
+        (["torchsparse==1.4", "all"], "1.4"),
+        (["all,torchsparse==1.4"], "1.4"),
+    ],
+)
+def test_the_version_of_torchsparse(clean_imports, names, version):
+    compat.install(*names)
+    assert importlib.import_module("torchsparse").__version__.startswith(version)
+
+
 def test_an_imported_original_is_reported(clean_imports):
     original = sys.modules["spconv"] = types.ModuleType("spconv")
     with pytest.raises(RuntimeError, match="spconv is already imported"):
@@ -143,7 +185,66 @@ def test_an_untouched_script_and_its_workers(tmp_path):
     assert (done.returncode, done.stdout) == (7, "['--help', 'a b'] found\n"), done.stderr
 
 
-@pytest.mark.parametrize(("arguments", "message"), [([], "usage"), (["absent.py"], "no script")])
+ON_A_GPU = """
+import multiprocessing, subprocess, sys
+import torch, torch_scatter, torchsparse
+
+def work():
+    ones = torch.ones(3, device="cuda")
+    total = torch_scatter.scatter_sum(ones, torch.cuda.LongTensor([0, 1, 1]))
+    return total.tolist(), torchsparse.__version__[:3]
+
+if __name__ == "__main__":
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        assert pool.apply_async(work).get(90) == work()
+    for program in (
+        "import sys; assert 'torch' not in sys.modules",
+        "import sparseengine, torch; torch.ones(1).cuda()",
+        "import flash_attn.flash_attn_interface, torch; torch.ones(1).cuda()",
+    ):
+        subprocess.run([sys.executable, "-c", program], check=True)
+    print(work(), sys.argv[1:])
+"""
+
+
+@pytest.mark.slow
+def test_the_options_reach_workers_and_are_announced_once(tmp_path):
+    (tmp_path / "train.py").write_text(ON_A_GPU)
+    options = "--with", "all", "--with=torchsparse==1.4", "--cpu"
+    done = python(tmp_path, "-m", "sparseengine.compat", *options, "train.py", "--with", "--", "-m")
+    assert done.stdout == "([1.0, 2.0], '1.4') ['--with', '--', '-m']\n", done.stderr
+    assert done.stderr.count("run on the CPU") == 1
+
+
+@pytest.mark.slow
+def test_cuda_requests_run_on_the_cpu(tmp_path):
+    checks = Path(__file__).with_name("cuda_requests.py")
+    command = "--cpu", "-m", "pytest", "--noconftest", "-p", "no:cacheprovider", str(checks)
+    done = python(tmp_path, "-m", "sparseengine.compat", *command)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.mark.slow
+def test_nothing_else_changes_unless_asked(tmp_path):
+    (tmp_path / "torch_scatter.py").write_text("import torch; print(type(torch.zeros).__name__)")
+    (tmp_path / "train.py").write_text("import torch_scatter")
+    done = python(tmp_path, "-m", "sparseengine.compat", "train.py")
+    assert (done.stdout, done.stderr) == ("builtin_function_or_method\n", "")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ([], "usage"),
+        (["-m"], "usage"),
+        (["absent.py"], "no script"),
+        (["--gpu", __file__], "--gpu"),
+        (["--with"], "requires argument"),
+        (["--with", __file__], "no stand-in for .*test_install.py"),
+        (["--with", "torchsparse==2.0", __file__], "torchsparse==1.4, torch_scatter"),
+        (["--with", "torchsparse,torchsparse==1.4", __file__], "exclude each other"),
+    ],
+)
 def test_usage_errors(arguments, message):
     with pytest.raises(SystemExit, match=message):
         importlib.import_module("sparseengine.compat.__main__")._main(arguments)
