@@ -23,9 +23,10 @@ def install(*libraries: str, cpu: bool = False) -> None:
     Call it before those imports. It lasts for this process and its forks, and may be called again.
 
     Args:
-        *libraries: "minkowski", "spconv", "torchsparse" (2.1), "torchsparse==1.4", "torch_scatter",
-            "flash_attn", "cumm", "pcdet" or "all". Defaults to the first two. If neither of those
-            is named, they are still provided where no original is installed.
+        *libraries: "minkowski", "spconv", "torchsparse" (2.1), "torchsparse==1.4",
+            "torchsparse==1.4.post", "torch_scatter", "flash_attn", "cumm", "pcdet" or "all".
+            Defaults to the first two. If neither of those is named, they are still provided where
+            no original is installed.
         cpu: Also send the program's requests for CUDA to the CPU, and say so on standard error.
 
     Raises:

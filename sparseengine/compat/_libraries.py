@@ -7,17 +7,19 @@ import sys
 import traceback
 from collections.abc import Iterable
 from importlib.machinery import ModuleSpec
+from typing import Any
 
 from ._bare_utils import BareUtils
 from ._startup.sitecustomize import ALIASES, _Redirect
+from .pcdet._uncovered import UncoveredModules
 
 ENGINES = {"minkowski": "MinkowskiEngine", "spconv": "spconv"}
-_OLD_TORCHSPARSE = "torchsparse==1.4"
+_TORCHSPARSES = [library for library in ALIASES if library.startswith("torchsparse")]
 _SPELLINGS = {
     "minkowskiengine": "minkowski",
     "torchsparse==2.1": "torchsparse",
     "torchsparse==2.1.0": "torchsparse",
-    "torchsparse==1.4.0": _OLD_TORCHSPARSE,
+    "torchsparse==1.4.0": "torchsparse==1.4",
     "cumm.tensorview": "cumm",
     "openpcdet": "pcdet",
 }
@@ -37,12 +39,11 @@ def chosen(names: Iterable[str]) -> list[str]:
                     f"there is no stand-in for {part!r}; choose from {', '.join(ALIASES)} and all"
                 )
             libraries.add(library)
-    if {"torchsparse", _OLD_TORCHSPARSE} <= libraries:
-        raise ValueError(f"torchsparse (which means 2.1) and {_OLD_TORCHSPARSE} exclude each other")
+    versions = [library for library in _TORCHSPARSES if library in libraries]
+    if len(versions) > 1:
+        raise ValueError(f"{' and '.join(versions)} exclude each other; the plain name means 2.1")
     if "all" in libraries:
-        libraries |= ALIASES.keys() - {_OLD_TORCHSPARSE}
-    if _OLD_TORCHSPARSE in libraries:
-        libraries.discard("torchsparse")
+        libraries |= (ALIASES.keys() - _TORCHSPARSES) | set(versions or ["torchsparse"])
     return [library for library in ALIASES if library in libraries]
 
 
@@ -63,10 +64,15 @@ class _ForPickles(_Redirect):
         return spec if (spec := super().find_spec(name)) and "find_class" in callers else None
 
 
-_CUMM_FOR_PICKLES = _ForPickles(["cumm"])  # Every layer that spconv pickled names a class of cumm.
+# They answer imports that would otherwise fail.
+_LAST_FINDERS: dict[str, Any] = {
+    "minkowski": BareUtils,
+    "spconv": _ForPickles(["cumm"]),  # Every layer that spconv pickled names a class of cumm.
+    "pcdet": UncoveredModules,
+}
 
 
-def redirect(libraries: Iterable[str]) -> None:
+def redirect(libraries: list[str]) -> None:
     """Replaces all of the libraries, or none if one of them is imported already."""
     modules = {
         alias: importlib.import_module(f"{__package__}.{target}")
@@ -82,7 +88,9 @@ def redirect(libraries: Iterable[str]) -> None:
                 "before the first import, or run `python -m sparseengine.compat script.py`"
             )
     sys.modules.update(modules)
-    if "MinkowskiEngine" in modules and BareUtils not in sys.meta_path:
-        sys.meta_path.append(BareUtils)
-    if "spconv" in modules and _CUMM_FOR_PICKLES not in sys.meta_path:
-        sys.meta_path.append(_CUMM_FOR_PICKLES)
+    for library in libraries:
+        if library.startswith("torchsparse==1.4"):
+            build: Any = importlib.import_module(f"{__package__}.torchsparse14._build")
+            build.is_later = library.endswith("post")
+        if library in _LAST_FINDERS and _LAST_FINDERS[library] not in sys.meta_path:
+            sys.meta_path.append(_LAST_FINDERS[library])

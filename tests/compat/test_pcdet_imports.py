@@ -35,6 +35,21 @@ def test_the_packages_own_files_get_the_stand_ins(checkout, name):
     assert all(callable(getattr(found, function)) for function in found.__all__)
 
 
+@pytest.mark.parametrize("module", ["ioubev_nms_cuda", "roi_ext", "iou3d_nms_cuda"])
+def test_what_a_fork_adds_imports_and_raises_when_called(checkout, module):
+    write(checkout, {"pcdet/ops/iou3d_nms/user.py": f"from .{module} import soft_nms"})
+    user = importlib.import_module("pcdet.ops.iou3d_nms.user")
+    with pytest.raises(NotImplementedError, match=f"no stand-in for {module}.soft_nms"):
+        user.soft_nms(1)
+    with pytest.raises(ModuleNotFoundError, match="misspelt"):
+        importlib.import_module("pcdet.ops.iou3d_nms.misspelt")
+
+
+def test_a_module_that_a_fork_has_built_is_used(checkout):
+    write(checkout, {"pcdet/ops/own_cuda.py": "answer = 3"})
+    assert importlib.import_module("pcdet.ops.own_cuda").answer == 3
+
+
 @pytest.mark.parametrize(
     ("files", "want"),
     [

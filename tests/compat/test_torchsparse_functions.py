@@ -209,6 +209,14 @@ def test_quantize(ts, size):
     assert quantize.sparse_quantize(points[:0]).shape == (0, 3)
 
 
+def test_only_release_1_4_0_shifts_and_says_so(monkeypatch):
+    quantize, points = old.utils.quantize.sparse_quantize, np.array([[13, 0, -2]])
+    with pytest.warns(UserWarning, match="1.4.post"):
+        assert quantize(points).tolist() == [[0, 0, 0]]
+    monkeypatch.setattr(old._build, "is_later", True)
+    assert quantize(points).tolist() == [[13, 0, -2]]
+
+
 @both
 def test_collation(ts):
     def sample(n):

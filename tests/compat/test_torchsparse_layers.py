@@ -209,6 +209,41 @@ def test_dilation_is_ignored_with_a_warning(ts, device):
         assert_convolves(conv, x, conv(x), centred(conv))
 
 
+@pytest.fixture
+def later_build(monkeypatch):
+    monkeypatch.setattr(old._build, "is_later", True)
+
+
+def test_later_builds_dilate(later_build, device):
+    x, conv = tensor(old, device, stride=2), layer(old, device, 3, 2, dilation=2)
+    want = dense.conv3d(as_dense(x), dense_weight(conv), padding=2, dilation=2).movedim(1, -1)
+    places = cells(x) + torch.tensor((0, *[MARGIN] * 3))
+    torch.testing.assert_close(conv(x).F.cpu(), want[places.unbind(1)])
+
+
+def test_later_builds_round_towards_zero(later_build, device):
+    x, conv = tensor(old, device, low=-3), layer(old, device, 3, 2, 2, 2)
+    y = conv(x)
+    assert site_list(y) == sorted({(b, *(int(n / 2) for n in at)) for b, *at in site_list(x)})
+    assert_convolves(conv, x, y, centred(conv))
+
+
+def test_later_builds_reuse_the_sites_of_a_stride(later_build, device):
+    x, conv = tensor(old, device), layer(old, device, 3, 2, 2, 2)
+    wider = layer(old, device, 3, 2, 3, 2)(x)
+    y = conv(x)
+    assert site_list(y) == site_list(wider) != site_list(conv(old.SparseTensor(x.F, x.C)))
+    assert_convolves(conv, x, y, centred(conv))
+
+
+def test_negative_neighbours_count_with_a_warning():
+    x, conv = tensor(new, "cpu", low=-3), layer(new, "cpu", 3, 2)
+    with pytest.warns(UserWarning, match="misses the neighbours at negative"):
+        assert_convolves(conv, x, conv(x), centred(conv))
+    (entry,) = x._caches.kmaps.values()
+    assert (len(entry), entry.get("sizes"), entry.get("absent")) == (3, (len(x.F),) * 2, None)
+
+
 def test_parameters():
     assert old.nn.Conv3d(4, 6, 1, 2).kernel.shape == new.nn.Conv3d(4, 6, 1).kernel.shape == (4, 6)
     assert new.nn.Conv3d(4, 6, 1, 2).kernel.shape == (1, 4, 6)

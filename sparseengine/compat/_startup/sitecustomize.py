@@ -78,17 +78,25 @@ ALIASES = {
     },
     "spconv": {
         **_mirrored("spconv", "spconv"),
+        "spconv.__version__": "spconv",
         **{
             f"spconv.{name}": f"spconv.pytorch.{name}"  # Where spconv 1 had them.
             for name in ("conv", "functional", "identity", "modules", "ops", "pool", "tables")
         },
     },
     "torchsparse": _mirrored("torchsparse", "torchsparse"),
-    "torchsparse==1.4": {
-        **{f"torchsparse.{name}": f"torchsparse.{name}" for name in _TORCHSPARSE_SHARED},
-        **_mirrored("torchsparse", "torchsparse14"),
+    **dict.fromkeys(
+        ["torchsparse==1.4", "torchsparse==1.4.post"],
+        {f"torchsparse.{name}": f"torchsparse.{name}" for name in _TORCHSPARSE_SHARED}
+        | _mirrored("torchsparse", "torchsparse14"),
+    ),
+    "torch_scatter": {
+        **_mirrored("torch_scatter", "torch_scatter"),
+        **{
+            f"torch_scatter.composite.{name}": "torch_scatter.composite"
+            for name in ("logsumexp", "softmax", "std")
+        },
     },
-    "torch_scatter": _mirrored("torch_scatter", "torch_scatter"),
     "flash_attn": _mirrored("flash_attn", "flash_attn"),
     "cumm": _mirrored("cumm", "cumm"),
     # OpenPCDet's own Python runs as it is. Only what its setup.py would build is replaced.

@@ -10,8 +10,10 @@ from torch import Tensor
 from ... import functional
 from ..._compat_api import checks
 from ._tensors import expect, expect_indices
+from ._uncovered import uncovered_in
 
 __all__ = ["bev_pool_backward", "bev_pool_forward"]
+__getattr__ = uncovered_in(__name__)
 
 
 def _cells(places: Tensor, lengths: Tensor, starts: Tensor, grid: tuple[int, ...]) -> Tensor:

@@ -7,8 +7,10 @@ from torch import Tensor
 
 from ._groups import ranks
 from ._tensors import expect_indices, fill
+from ._uncovered import uncovered_in
 
 __all__ = ["forward"]
+__getattr__ = uncovered_in(__name__)
 
 
 def forward(group_inds: Tensor, out_inds: Tensor) -> None:

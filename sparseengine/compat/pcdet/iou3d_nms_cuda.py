@@ -7,6 +7,7 @@ from torch import Tensor
 
 from ... import ops
 from ._tensors import expect, expect_indices, fill
+from ._uncovered import uncovered_in
 
 __all__ = [
     "boxes_aligned_iou_bev_cpu",
@@ -18,6 +19,7 @@ __all__ = [
     "nms_normal_gpu",
     "paired_boxes_overlap_bev_gpu",
 ]
+__getattr__ = uncovered_in(__name__)
 
 
 def _footprints(name: str, boxes: Tensor) -> Tensor:

@@ -7,6 +7,7 @@ from torch import Tensor
 from ... import ops
 from ._sampling import sample
 from ._tensors import add_gradient, expect, fill
+from ._uncovered import uncovered_in
 
 __all__ = [
     "ball_query_wrapper",
@@ -20,6 +21,7 @@ __all__ = [
     "three_interpolate_wrapper",
     "three_nn_wrapper",
 ]
+__getattr__ = uncovered_in(__name__)
 
 
 def ball_query_wrapper(

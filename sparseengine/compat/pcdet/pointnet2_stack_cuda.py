@@ -13,6 +13,7 @@ from ..._compat_api import checks
 from ._groups import first_members
 from ._sampling import sample
 from ._tensors import DONE, add_gradient, expect, expect_indices, fill
+from ._uncovered import uncovered_in
 from .pointnet2_batch_cuda import farthest_point_sampling_wrapper, furthest_point_sampling_wrapper
 
 __all__ = [
@@ -31,6 +32,7 @@ __all__ = [
     "vector_pool_wrapper",
     "voxel_query_wrapper",
 ]
+__getattr__ = uncovered_in(__name__)
 
 
 def _clouds(name: str, counts: Tensor, rows: int, batch: int | None = None) -> list[slice]:

@@ -11,8 +11,10 @@ from ... import functional, ops
 from ..._compat_api import checks
 from ._groups import CPU_MARGIN, GPU_MARGIN, grown, points_by_box, ranks
 from ._tensors import DONE, expect, expect_indices, fill
+from ._uncovered import uncovered_in
 
 __all__ = ["backward", "forward", "points_in_boxes_cpu", "points_in_boxes_gpu"]
+__getattr__ = uncovered_in(__name__)
 
 
 def points_in_boxes_gpu(boxes: Tensor, pts: Tensor, box_idx_of_points: Tensor) -> int:

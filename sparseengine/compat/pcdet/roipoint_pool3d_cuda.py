@@ -7,8 +7,10 @@ from torch import Tensor
 
 from ._groups import first_members, points_by_box
 from ._tensors import expect, fill
+from ._uncovered import uncovered_in
 
 __all__ = ["forward"]
+__getattr__ = uncovered_in(__name__)
 
 
 @torch.no_grad()

@@ -71,6 +71,7 @@ def convolved(
     dilation: Any,
     transposed: bool,
     epilogue: Epilogue | None,
+    output_coords: torch.Tensor | None = None,
 ) -> Any:
     """`caches` has `cmaps` and `kmaps`. The result shares them; `cmaps` is the caller's to fill."""
     size, stride, dilation = window.kernel_size, window.stride, make_ntuple(dilation, 3)
@@ -83,8 +84,12 @@ def convolved(
                 f"{list(weight.shape)} for {list(x.feats.shape)}"
             )
         return x._with_feats(nn.functional.linear(x.feats, matrix.T, bias))
-    if dilation != ONES:
-        warnings.warn("dilation has no effect, as in torchsparse itself", stacklevel=1)
+    if dilation != window.dilation:
+        warnings.warn(
+            "dilation has no effect, as in torchsparse 1.4.0 and 2.1. The builds between them, "
+            "which apply it, are named torchsparse==1.4.post",
+            stacklevel=1,
+        )
     own_stride = make_ntuple(x.stride, 3)
     if transposed:
         new_stride = divided(own_stride, stride)
@@ -92,7 +97,7 @@ def convolved(
         joint = _undone(x, window, known, caches.cmaps.get(new_stride))
     else:
         new_stride, name = scaled(own_stride, stride), (own_stride, size, stride, dilation)
-        joint = joint_for(x.coords, x._batch_last, window, caches.kmaps, name)
+        joint = joint_for(x.coords, x._batch_last, window, caches.kmaps, name, output_coords)
     result = x._with_feats(applied(joint, x, weight, bias, epilogue, transposed))
     if stride != ONES:
         result.coords = (joint.source if transposed else joint.target).coords()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
+from collections.abc import Callable
 from typing import Any, Protocol
 
 import torch
@@ -52,6 +53,9 @@ class Window(Protocol):
     @property
     def stride(self) -> Cells: ...
 
+    @property
+    def dilation(self) -> Cells: ...
+
     def lowest(self) -> Cells:
         """The lowest offset on each axis."""
 
@@ -92,8 +96,8 @@ class Joint:
         offsets, outputs = (table >= 0).nonzero().unbind(1)
         return torch.stack([table[offsets, outputs], outputs], 1)
 
-    def __getitem__(self, name: int | str) -> Any:
-        parts = {
+    def _parts(self) -> dict[str, Callable[[], Any]]:
+        return {
             "nbmaps": self._pairs,
             "nbsizes": lambda: (self._table() >= 0).sum(0),
             "sizes": lambda: (len(self.source.snapshot), len(self.target.snapshot)),
@@ -101,28 +105,47 @@ class Joint:
             "coords": self.target.coords,
             "spatial_range": self.window.output_range,
         }
-        return parts[name if isinstance(name, str) else list(parts)[:3][name]]()
+
+    def __len__(self) -> int:
+        return 3
+
+    def __getitem__(self, name: int | str) -> Any:
+        parts = self._parts()
+        return parts[name if isinstance(name, str) else list(parts)[: len(self)][name]]()
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return self[name] if name in self._parts() else default
 
 
-def _sites_for(coords: Any, batch_last: bool, window: Window, kmaps: dict[Any, Any]) -> Sites:
+def _sites_for(
+    coords: Any, batch_last: bool, window: Window | None, kmaps: dict[Any, Any]
+) -> Sites:
     """Those of an earlier layer, with their maps, if they are still right."""
     joints = [joint for joint in kmaps.values() if isinstance(joint, Joint)]
     known = dict.fromkeys(side for joint in joints for side in (joint.source, joint.target))
     for sites in sorted(known, key=lambda sites: not sites.is_watching(coords)):
-        if window.spacing(sites.key) and sites.holds(coords):
+        if (window is None or window.spacing(sites.key)) and sites.holds(coords):
             return sites
     return Sites.given(coords, batch_last)
 
 
 def joint_for(
-    coords: Any, batch_last: bool, window: Window, kmaps: dict[Any, Any], name: Any
+    coords: Any,
+    batch_last: bool,
+    window: Window,
+    kmaps: dict[Any, Any],
+    name: Any,
+    output_coords: Any = None,
 ) -> Joint:
     """`kmaps[name]`, made anew unless it has these coordinates and this window."""
     known = kmaps.get(name)
     if isinstance(known, Joint) and known.window == window and known.source.holds(coords):
         return known
     with torch.inference_mode(False):
-        joint = Joint(_sites_for(coords, batch_last, window, kmaps), window)
+        target = None
+        if output_coords is not None:
+            target = _sites_for(output_coords, batch_last, None, kmaps)
+        joint = Joint(_sites_for(coords, batch_last, window, kmaps), window, target)
     if known is None or isinstance(known, Joint):  # An entry that the program made stays.
         kmaps[name] = joint
     return joint

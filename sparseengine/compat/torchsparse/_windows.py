@@ -29,6 +29,7 @@ class Window(NamedTuple):
     on_the_fly: bool
     minkowski: bool
     allow_negative: bool
+    dilation: Cells = ONES  # A layer's own has no effect.
 
     def lowest(self) -> Cells:
         if self.on_the_fly and self.stride != ONES:
@@ -72,6 +73,16 @@ class Window(NamedTuple):
         bounds = scaled(tuple(lower), step), scaled(tuple(map(max, lower, upper)), step)
         reach = kernel_offsets(self.kernel_size, tuple(p - k + 1 for k, _, p in axes))
         return key.manager.expand(key, KernelShape(reach), tensor_stride=step, bounds=bounds)
+
+    def warn_if_negative(self, coords: torch.Tensor) -> None:
+        is_bounded = self.on_the_fly and self.stride == ONES and not self.allow_negative
+        if is_bounded and bool((coords < 0).any()):
+            warnings.warn(
+                "torchsparse 2.1 misses the neighbours at negative coordinates, which count here, "
+                "so weights trained with it give other results; shift the coordinates, or call "
+                "torchsparse.tensor.set_allow_negative_coordinates(True)",
+                stacklevel=1,
+            )
 
     def coords_above(self, rows: torch.Tensor, output_range: Cells | None) -> torch.Tensor:
         """A generative layer's sites: every input plus every offset, clamped to the range."""

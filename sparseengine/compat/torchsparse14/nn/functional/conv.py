@@ -7,10 +7,11 @@ from typing import Any
 import torch
 
 from ..... import functional
-from ....._compat_api import Epilogue, checks, divided, tracing
+from ....._compat_api import Epilogue, checks, divided, scaled, tracing
 from ....torchsparse._convolution import convolved, times_slices
 from ....torchsparse._sites import ONES
 from ....torchsparse._tensor_base import check_sparse
+from ... import _build
 from ..._windows import window_of
 from ...tensor import SparseTensor
 
@@ -58,11 +59,14 @@ def conv3d(
 ) -> SparseTensor:
     """`nn.Conv3d` as a function. `weight` is [volume, in, out], or [in, out] at size 1."""
     x = check_sparse(input, "conv3d")
-    window = window_of(kernel_size, stride, x.stride)
+    window = window_of(kernel_size, stride, x.stride, dilation)
     if transposed:
         finer = tuple(map(max, divided(window.tensor_stride, window.stride), ONES))
         window = window._replace(tensor_stride=finer)
-    y = convolved(x, x, window, weight, bias, dilation, transposed, _epilogue)
+    # Later builds give a strided layer the sites that its output's stride has already.
+    reuses = _build.is_later and window.stride != ONES
+    sites = x.cmaps.get(scaled(window.tensor_stride, window.stride)) if reuses else None
+    y = convolved(x, x, window, weight, bias, dilation, transposed, _epilogue, sites)
     x.cmaps.setdefault(tuple(x.stride), x.coords)
     x.cmaps.setdefault(y.stride, y.coords)
     return y

@@ -48,7 +48,10 @@ def conv3d(
         y.spatial_range = window.output_range()
         cmaps[y.stride] = y.coords, y.spatial_range
         return y
+    is_first = not (x._caches.kmaps or is_pointwise)
     y = convolved(x, x._caches, window, weight, bias, dilation, transposed, _epilogue)
+    if is_first:
+        window.warn_if_negative(x.coords)
     if not transposed and not is_pointwise:
         cmaps.setdefault(tuple(x.stride), (x.coords, x.spatial_range))
         y.spatial_range = window.output_range()
