@@ -23,15 +23,20 @@ def with_shape(x, shape):
     return spconv.SparseConvTensor(x.features, x.indices, shape, x.batch_size)
 
 
+def lowered(x, cells):
+    indices = x.indices - x.indices.new_tensor([0, cells, cells])
+    return spconv.SparseConvTensor(x.features, indices, x.spatial_shape, x.batch_size)
+
+
 def assert_close_with_gradients(got, want, *leaves):
     assert_close(got, want)
     assert_close(*(torch.autograd.grad(y.sin().sum(), leaves) for y in (got, want)))
 
 
 @pytest.mark.parametrize("shape", [(6, 5), (7, 5), (4, 6), (0, 5)])
-@pytest.mark.parametrize("dilation", [1, 2])
-def test_submanifold_neighbours_beyond_the_shape(device, shape, dilation):
-    x = voxels(device, (7, 6))
+@pytest.mark.parametrize(("dilation", "below"), [(1, 0), (2, 0), (1, 2)])
+def test_submanifold_neighbours_beyond_the_shape(device, shape, dilation, below):
+    x = lowered(voxels(device, (7, 6)), below)
     layer = spconv.SubMConv2d(3, 2, 3, dilation=dilation, bias=False).to(device, torch.float64)
     sites, first = x.indices.tolist(), {}
     for row, (b, i, j) in enumerate(sites):
@@ -64,6 +69,15 @@ def test_a_short_shape_crops_the_output(device, kind, window):
     assert_close_with_gradients(got, want, x.features, layer.weight)
 
 
+@pytest.mark.parametrize("kind", [spconv.SparseConv2d, spconv.SparseConvTranspose2d])
+def test_negative_indices_reach_the_outputs_whose_window_covers_them(device, kind):
+    x = voxels(device, (9, 9))
+    layer = kind(3, 2, 3, 2, 1 if kind is spconv.SparseConv2d else 0).to(device, torch.float64)
+    cut = 4 if layer.transposed else 1
+    got, want = layer(with_shape(lowered(x, 2), [7, 7])).dense(), layer(x).dense()[..., cut:, cut:]
+    assert_close_with_gradients(got, want, x.features, layer.weight)
+
+
 def test_an_inverse_layer_returns_to_rows_beyond_the_shape(device):
     x = with_shape(voxels(device, (7, 6)), [6, 4])
     inverse = spconv.SparseInverseConv2d(3, 2, 2, "a", bias=False).to(device, torch.float64)
@@ -75,8 +89,8 @@ def test_an_inverse_layer_returns_to_rows_beyond_the_shape(device):
             call(y)
 
 
-@pytest.mark.parametrize("site", [[0, -1], [-1, 0], [1, 0], [1, 9]])
-def test_negative_indices_and_other_batch_items_raise(site):
+@pytest.mark.parametrize("site", [[-1, 0], [1, 0], [1, 9]])
+def test_other_batch_items_raise(site):
     x = spconv.SparseConvTensor(torch.ones(1, 1), torch.IntTensor([site]), [4], 1)
     with pytest.raises(ValueError, match="must lie inside"):
         spconv.SubMConv1d(1, 1, 3)(x)

@@ -1,9 +1,9 @@
-"""A submanifold layer's neighbours where indices lie beyond `spatial_shape`.
+"""A layer's sites and neighbours where indices lie beyond `spatial_shape`, or below 0.
 
 spconv does not check them, and networks have been trained so. It numbers the cells of the shape
-row by row, which gives an index beyond the end of one row the number of a cell in the next. Each
-site then looks up the second half of its window, inside the shape, and is paired both ways with
-the first site that has the number.
+row by row, which gives an index beyond the end of one row the number of a cell in the next. In a
+submanifold layer each site then looks up the second half of its window, inside the shape, and is
+paired both ways with the first site that has the number.
 """
 
 from __future__ import annotations
@@ -12,8 +12,19 @@ import math
 
 import torch
 
-from ..._compat_api import Geometry, Pairs, footprint
+from ..._compat_api import Cells, Geometry, Pairs, divided, footprint, scaled
+from ...kernel_shape import KernelShape
+from ...key import CoordinateKey
 from ._sites import Grid
+
+
+def sites_inside(grid: Grid, layer: Geometry, output_shape: Cells) -> CoordinateKey:
+    """The cells of the output whose window covers a site."""
+    key, window = grid.key, footprint(layer).offsets
+    step = (divided if layer.transposed else scaled)(key.stride, layer.stride)
+    reach = window if layer.transposed else KernelShape(-window.offsets)
+    bounds = (0,) * len(step), scaled(output_shape, step)
+    return key.manager.expand(key, reach, tensor_stride=step, bounds=bounds)
 
 
 def pairs_by_number(grid: Grid, layer: Geometry) -> Pairs:

@@ -6,7 +6,6 @@ renumbered indices are computed only if someone reads them.
 
 from __future__ import annotations
 
-import operator
 import warnings
 import weakref
 from typing import Any, NamedTuple
@@ -34,14 +33,14 @@ from ...manager import CoordinateManager
 class Grid(NamedTuple):
     """Distinct sites bounded by `shape`. With repeated indices, also the maps from insertion.
 
-    If indices lie beyond `shape`, `excess` has the cells that the key's bounds add on each axis.
+    If indices lie outside `shape`, `overflows` is set and the key has no bounds.
     """
 
     key: CoordinateKey
     shape: Cells
     first: torch.Tensor | None = None
     inverse: torch.Tensor | None = None
-    excess: Cells = ()
+    overflows: bool = False
 
     @property
     def rows(self) -> int:
@@ -59,7 +58,7 @@ class Grid(NamedTuple):
         return self.cells() if self.inverse is None else self.cells()[self.inverse]
 
     def inside(self, operation: str) -> Grid:
-        if self.excess:
+        if self.overflows:
             raise ValueError(f"{operation} needs indices inside spatial_shape={list(self.shape)}")
         return self
 
@@ -80,28 +79,25 @@ def new_grid(indices: torch.Tensor, shape: Any, batch_size: int) -> Grid:
     upper = checks.per_axis(shape, ndim, "spatial_shape", 0, checks.INT32_MAX)
     size = checks.integer(batch_size, "batch_size", 0, checks.MAX_BATCH_SIZE)
 
-    def within(bounds: Cells) -> Grid:
-        space = core.Grid((1,) * ndim, size, ((0,) * ndim, bounds))
+    def within(bounds: tuple[Cells, Cells] | None) -> Grid:
+        space = core.Grid((1,) * ndim, size, bounds)
         sites, first, inverse = insert(CoordinateManager(), rows, space)
-        return Grid(key_of(sites), upper, first, inverse)
+        return Grid(key_of(sites), upper, first, inverse, bounds is None)
 
     try:
-        return within(upper)
+        return within(((0,) * ndim, upper))
     except ValueError as error:
-        if rows.min() < 0 or rows[:, 0].max() >= size:
+        if rows[:, 0].min() < 0 or rows[:, 0].max() >= size:
             raise ValueError(
                 f"indices must lie inside batch_size={size} and spatial_shape={list(upper)}: "
                 f"{error}"
             ) from None
-    wider = tuple(
-        max(n, last + 1) for n, last in zip(upper, rows.amax(0)[1:].tolist(), strict=True)
-    )
     warnings.warn(
-        "some indices lie beyond spatial_shape. As in spconv, such sites miss neighbours and may "
-        "get false ones; the shape should be at least indices.max(0) + 1",
+        "some indices lie beyond spatial_shape or below 0. As in spconv, such sites miss "
+        "neighbours and may get false ones; the shape should be at least indices.max(0) + 1",
         stacklevel=1,
     )
-    return within(wider)._replace(excess=tuple(map(operator.sub, wider, upper)))
+    return within(None)
 
 
 # By id(indices), for programs that build a second tensor on the indices of the first.

@@ -8,7 +8,7 @@ import torch
 
 from ..._compat_api import Cells, Geometry, checks, key_of, scaled, sites_of, tracing
 from ...kernel_map import KernelMap
-from ._beyond import pairs_by_number
+from ._beyond import pairs_by_number, sites_inside
 from ._sites import Grid, Sites
 from .core import ConvAlgo
 
@@ -82,13 +82,11 @@ def _output_grid(source: Grid, window: Window) -> tuple[Grid, Grid]:
     """The input, respaced if the layer's stride needs that, and the output."""
     sites = sites_of(source.key)
     layer, shape, stride = _fitted(window, source.shape, sites.stride)
-    if source.excess:  # The output's shape follows from `shape`, and not from the wider bounds.
-        axes = zip(layer.output_padding, source.excess, layer.stride, strict=True)
-        extra = [e - more * s if layer.transposed else e + more for e, more, s in axes]
-        layer = layer._replace(output_padding=tuple(extra))
     if stride != sites.stride:
         sites = sites.respaced(stride)
         source = Grid(key_of(sites), *source[1:])
+    if source.overflows:
+        return source, Grid(sites_inside(source, layer, shape), shape)
     return source, Grid(key_of(sites.output(layer)), shape)
 
 
@@ -102,7 +100,7 @@ class IndiceData:
         self._source, self._target = (grid, grid) if window.subm else _output_grid(grid, window)
 
     def _offsets(self) -> Any:
-        if self._source.excess and self._window.subm:
+        if self._source.overflows and self._window.subm:
             return pairs_by_number(self._source, geometry_of(self._window))
         source = sites_of(self._source.key)
         target = source if self._target is self._source else sites_of(self._target.key)
