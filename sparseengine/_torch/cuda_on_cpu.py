@@ -7,8 +7,10 @@ it at the end of `import torch`, when the rest of the package may be half import
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import functools
+import numbers
 import os
 import time
 from collections.abc import Callable
@@ -37,16 +39,19 @@ _COUNTERS = ["memory_allocated", "memory_cached", "memory_reserved"]
 _IDLE = [
     "empty_cache", "init", "ipc_collect", "reset_accumulated_memory_stats",
     "reset_max_memory_allocated", "reset_max_memory_cached", "reset_peak_memory_stats",
-    "set_device", "set_per_process_memory_fraction", "synchronize",
+    "set_device", "set_stream", "set_per_process_memory_fraction", "synchronize",
 ]  # fmt: skip
 
 
 def _host(value: Any) -> Any:
-    """The CPU for what names a CUDA device or tensor type, and anything else as it is."""
+    """The CPU's for a CUDA device, tensor type or distributed back end; anything else as it is."""
     if isinstance(value, str):
+        if "nccl" in value.lower():
+            return "gloo"
         is_device = value.partition(":")[0] == "cuda"
         return "cpu" if is_device else value.replace("torch.cuda.", "torch.")
-    is_cuda = type(value) is int or (isinstance(value, torch.device) and value.type == "cuda")
+    is_cuda = isinstance(value, torch.device) and value.type == "cuda"
+    is_cuda |= isinstance(value, numbers.Integral) and not isinstance(value, bool)
     return torch.device("cpu") if is_cuda else value
 
 
@@ -61,6 +66,7 @@ def _redirect(owner: Any, name: str, position: int | None = None, keyword: str =
         if keyword in kwargs:
             kwargs[keyword] = _host(kwargs[keyword])
         kwargs.pop("pin_memory", None)
+        kwargs.pop("device_id", None)
         return original(*args, **kwargs)
 
     if not isinstance(owner, type):  # As pickle and TorchScript identify a function.
@@ -140,15 +146,8 @@ def _redirect_files() -> None:
 
 
 def _redirect_distributed() -> None:
-    start, parallel = (
-        torch.distributed.init_process_group,
-        torch.nn.parallel.DistributedDataParallel,
-    )
-    wrap = parallel.__init__
-
-    def init_process_group(backend: str | None = None, *args: Any, **kwargs: Any) -> None:
-        kwargs.pop("device_id", None)
-        start("gloo" if "nccl" in str(backend).lower() else backend, *args, **kwargs)
+    parallel, norm = torch.nn.parallel.DistributedDataParallel, torch.nn.SyncBatchNorm
+    wrap, synchronized = parallel.__init__, norm.forward
 
     def without_devices(
         self: Any, module: Any, device_ids: Any = None, output_device: Any = None, *args: Any,
@@ -156,8 +155,17 @@ def _redirect_distributed() -> None:
     ) -> None:  # fmt: skip
         wrap(self, module, None, None, *args, **kwargs)
 
-    _replace(torch.distributed, init_process_group=init_process_group)
-    _replace(parallel, __init__=without_devices)
+    def forward(self: Any, input: torch.Tensor) -> torch.Tensor:
+        """torch's own refuses the CPU even in a group of one process."""
+        is_grouped = torch.distributed.is_initialized()
+        if is_grouped and torch.distributed.get_world_size(self.process_group) == 1:
+            return super(norm, self).forward(input)
+        return synchronized(self, input)
+
+    _redirect(torch.distributed, "init_process_group", 0, "backend")
+    _redirect(torch.distributed, "new_group", 2, "backend")
+    _replace(parallel, __init__=without_devices, _passing_sync_batchnorm_handle=_constant(None))
+    _replace(norm, forward=forward)
 
 
 class _Nothing(contextlib.nullcontext[None]):
@@ -170,6 +178,12 @@ class _Nothing(contextlib.nullcontext[None]):
 class _Stream(_Nothing):
     synchronize = wait_stream = wait_event = _constant(None)
     query = _constant(True)
+    cuda_stream = 0
+
+    def record_event(self, event: _Event | None = None) -> _Event:
+        event = event or _Event()
+        event.record()
+        return event
 
 
 class _Event(_Stream):
@@ -180,6 +194,11 @@ class _Event(_Stream):
         return (end_event.seconds - self.seconds) * 1000
 
     wait = _constant(None)
+
+
+def _set_rng_state(new_state: torch.Tensor, device: Any = None) -> None:
+    if new_state.shape == torch.get_rng_state().shape:  # One saved on a GPU does not fit.
+        torch.set_rng_state(new_state)
 
 
 def _redirect_runtime() -> None:
@@ -200,9 +219,11 @@ def _redirect_runtime() -> None:
             SimpleNamespace(name="CPU", major=0, minor=0, total_memory=0)
         ),
         mem_get_info=_constant((0, 0)),
+        memory_stats=lambda device=None: collections.defaultdict(int),
+        initial_seed=lambda: torch.initial_seed(),
         memory_summary=_constant(""),
         get_rng_state=lambda device=None: torch.get_rng_state(),
-        set_rng_state=_constant(None),  # A state from a GPU does not fit the CPU's generator.
+        set_rng_state=_set_rng_state,
         device=_Nothing,
         stream=_constant(_Nothing()),
         Stream=_Stream,
@@ -225,7 +246,7 @@ def enable() -> None:
     """For the rest of the process."""
     if is_enabled():
         return
-    os.environ["CUDA_VISIBLE_DEVICES"] = ""  # Then no request that is missed here reaches a card.
+    os.environ["CUDA_VISIBLE_DEVICES"] = "-1"  # No request that is missed here reaches a card.
     _redirect_tensors()
     _redirect_generators()
     _redirect_files()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import traceback
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 
@@ -14,7 +15,10 @@ class BareUtils:
 
     @classmethod
     def find_spec(cls, name: str, *_: object) -> ModuleSpec | None:
+        # The stand-in is always loaded, so look for code that names it, as the original needs.
+        used = (used for frame, _ in traceback.walk_stack(None) for used in frame.f_code.co_names)
         wanted = name == "utils" and _PREFIX + name in sys.modules
+        wanted = wanted and any(module.startswith("MinkowskiEngine") for module in used)
         return ModuleSpec(name, cls) if wanted else None  # type: ignore[arg-type]
 
     @staticmethod

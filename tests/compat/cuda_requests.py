@@ -134,22 +134,31 @@ def test_timing_and_counters():
     with torch.cuda.stream(torch.cuda.Stream()), torch.cuda.nvtx.range("work"):
         start.record()
         time.sleep(0.01)
-        end.record()
+        torch.cuda.current_stream().record_event(end)
     torch.cuda.current_stream().synchronize()
     torch.cuda.synchronize("cuda:0")
     assert start.elapsed_time(end) >= 9
     assert torch.cuda.max_memory_allocated("cuda") == torch.cuda.memory_reserved() == 0
+    assert torch.cuda.memory_stats()["allocated_bytes.all.peak"] == 0
     assert not torch.cuda.is_available() and torch.cuda.device_count() == 1
     assert torch.cuda.get_device_properties(0).name == torch.cuda.get_device_name() == "CPU"
+
+
+def test_random_states():
+    state, first = torch.cuda.get_rng_state(), torch.rand(3, device="cuda")
+    torch.cuda.set_rng_state(state)
+    torch.cuda.set_rng_state(torch.zeros(16, dtype=torch.uint8))  # As from a GPU's checkpoint.
+    assert torch.equal(torch.rand(3, device="cuda"), first)
 
 
 def test_distributed_training(tmp_path):
     store = (tmp_path / "store").as_uri()
     torch.distributed.init_process_group("nccl", store, rank=0, world_size=1)
-    layer = torch.nn.Linear(2, 1).cuda()
-    torch.nn.parallel.DistributedDataParallel(layer, [0], 0)(torch.ones(2)).backward()
+    norm = torch.nn.SyncBatchNorm(1, process_group=torch.distributed.new_group(backend="nccl"))
+    parallel = torch.nn.parallel.DistributedDataParallel(norm.cuda(), [0], 0)
+    parallel(torch.tensor([[1.0], [3]])).sum().backward()
     torch.distributed.destroy_process_group()
-    assert layer.weight.grad.tolist() == [[1, 1]]
+    assert (norm.bias.grad.item(), norm.running_mean.item()) == (2, pytest.approx(0.2))
 
 
 @pytest.mark.parametrize("gpu", ["cuda", torch.device("cuda", 1)], ids=repr)

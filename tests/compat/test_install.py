@@ -60,6 +60,7 @@ def python(folder, *arguments, extra_path=()):
         ("from MinkowskiOps import to_sparse as it", ME.to_sparse),
         ("import MinkowskiEngineBackend._C as c; it = c.RegionType", ME.RegionType),
         ("import spconv.pytorch as it", spconv),
+        ("from spconv.__version__ import __version__ as it", compat.spconv.__version__),
         ("from spconv.pytorch.utils import PointToVoxel as it", spconv.utils.PointToVoxel),
         ("from spconv.pytorch.conv import SubMConv3d as it", spconv.SubMConv3d),
         ("from spconv.core import ConvAlgo as it", spconv.ConvAlgo),
@@ -72,6 +73,16 @@ def test_import_paths(clean_imports, statement, want):
     compat.install()
     exec(statement, names := {})
     assert names["it"] is want
+
+
+@pytest.mark.slow
+def test_bare_utils_is_only_for_programs_that_use_minkowski(tmp_path):
+    (tmp_path / "other.py").write_text("import spconv, utils")
+    (tmp_path / "own.py").write_text("import MinkowskiEngine, utils.gradcheck")
+    other, own = (
+        python(tmp_path, "-m", "sparseengine.compat", f"{n}.py") for n in ("other", "own")
+    )
+    assert "No module named 'utils'" in other.stderr and own.returncode == 0, own.stderr
 
 
 def test_one_library_alone(clean_imports):
@@ -121,6 +132,13 @@ def test_an_engine_that_was_not_named_is_provided_unless_it_is_installed(
 def test_the_version_of_torchsparse(clean_imports, names, version):
     compat.install(*names)
     assert importlib.import_module("torchsparse").__version__.startswith(version)
+
+
+def test_the_build_of_torchsparse_1_4(clean_imports):
+    for name, first_cell in (("torchsparse==1.4.post", 5), ("torchsparse==1.4", 0)):
+        compat.install("all", name)
+        quantize = importlib.import_module("torchsparse.utils.quantize").sparse_quantize
+        assert quantize([[5, 0, 0]])[0, 0] == first_cell
 
 
 def test_an_imported_original_is_reported(clean_imports):
@@ -241,7 +259,7 @@ def test_nothing_else_changes_unless_asked(tmp_path):
         (["--gpu", __file__], "--gpu"),
         (["--with"], "requires argument"),
         (["--with", __file__], "no stand-in for .*test_install.py"),
-        (["--with", "torchsparse==2.0", __file__], "torchsparse==1.4, torch_scatter"),
+        (["--with", "torchsparse==2.0", __file__], "choose from .*torchsparse==1.4,"),
         (["--with", "torchsparse,torchsparse==1.4", __file__], "exclude each other"),
     ],
 )

@@ -114,6 +114,14 @@ def test_out_takes_part(device, reduce, want):
     assert src.grad.any()
 
 
+@pytest.mark.parametrize(("reduce", "mask"), [("max", -math.inf), ("min", math.inf)])
+def test_a_masked_group_is_empty(reduce, mask):
+    src, index = torch.tensor([mask, mask, 1]), torch.tensor([0, 1, 1])
+    values, places = getattr(ts, f"scatter_{reduce}")(src, index)
+    assert (values.tolist(), places.tolist()) == ([0, 1], [3, 2])
+    assert ts.scatter(src, index, reduce=reduce).tolist() == [0, 1]
+
+
 def test_places_mark_where_out_was_not_beaten():
     out = torch.tensor([3.0, 2, -1])
     _, places = ts.scatter_max(torch.tensor([1.0, 5, 3]), torch.tensor([0, 1, 0]), out=out)

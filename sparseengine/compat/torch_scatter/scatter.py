@@ -51,14 +51,20 @@ def scatter_mean(
     return written(mean(grouped(src, index, dim, out, dim_size), src, out, "floor"), out)
 
 
+def _finite_or_zero(extreme: Tensor, reduce: str) -> Tensor:
+    """The original takes a group that is masked with infinities as empty."""
+    return extreme.masked_fill(extreme == (-torch.inf if reduce == "max" else torch.inf), 0)
+
+
 def _extreme(
     src: Tensor, index: Tensor, dim: int, out: Tensor | None, dim_size: int | None, reduce: str
 ) -> tuple[Tensor, Tensor]:
     groups = grouped(src, index, dim, out, dim_size)
     extreme = groups.reduce(src, reduce)
-    places = groups.first_place(src, extreme)
     if out is None:
-        return extreme, places
+        extreme = _finite_or_zero(extreme, reduce)
+        return extreme, groups.first_place(src, extreme)
+    places = groups.first_place(src, extreme)
     beats = (torch.gt if reduce == "max" else torch.lt)(extreme, out) | extreme.isnan()
     beats &= places < groups.length
     return out.copy_(extreme.where(beats, out)), places.where(beats, groups.length)
@@ -98,5 +104,5 @@ def scatter(
     if checks.choice(reduce, "reduce", [*_PLAIN, "min", "max"]) in _PLAIN:
         return _PLAIN[reduce](src, index, dim, out, dim_size)
     if out is None:  # The places cost more than the values.
-        return grouped(src, index, dim, None, dim_size).reduce(src, reduce)
+        return _finite_or_zero(grouped(src, index, dim, None, dim_size).reduce(src, reduce), reduce)
     return _extreme(src, index, dim, out, dim_size, reduce)[0]
