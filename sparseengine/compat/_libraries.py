@@ -66,9 +66,9 @@ class _ForPickles(_Redirect):
 
 # They answer imports that would otherwise fail.
 _LAST_FINDERS: dict[str, Any] = {
-    "minkowski": BareUtils,
+    "minkowski": BareUtils(),
     "spconv": _ForPickles(["cumm"]),  # Every layer that spconv pickled names a class of cumm.
-    "pcdet": UncoveredModules,
+    "pcdet": UncoveredModules(),
 }
 
 

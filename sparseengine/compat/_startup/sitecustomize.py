@@ -10,9 +10,11 @@ import importlib.machinery
 import importlib.util
 import os
 import sys
-from pathlib import Path
 from types import ModuleType
-from typing import Any
+
+TYPE_CHECKING = False  # Importing `typing` for it would slow the start of every child.
+if TYPE_CHECKING:
+    from typing import Any
 
 FOLDER = os.path.dirname(os.path.abspath(__file__))
 LIBRARIES_VARIABLE = "SPARSEENGINE_COMPAT_LIBRARIES"
@@ -56,13 +58,13 @@ _PCDET_EXTENSIONS = {
 
 def _mirrored(original: str, package: str) -> dict[str, str]:
     """Each module of `package` without an underscore stands in for its namesake in `original`."""
-    folder, found = Path(FOLDER).parent / package, {}
-    for path in sorted(folder.rglob("*.py")):
-        parts = [
-            part for part in path.relative_to(folder).with_suffix("").parts if part != "__init__"
-        ]
-        if not any(part.startswith("_") for part in parts):
-            found[".".join([original, *parts])] = ".".join([package, *parts])
+    folder, found = os.path.join(os.path.dirname(FOLDER), package), {}
+    for parent, folders, files in os.walk(folder):
+        folders[:] = sorted(name for name in folders if not name.startswith("_"))
+        prefix = parent.removeprefix(folder).replace(os.sep, ".")
+        public = sorted(name for name in files if name.endswith(".py") and name[0] != "_")
+        for module in [prefix, *(f"{prefix}.{name.removesuffix('.py')}" for name in public)]:
+            found[original + module] = package + module
     return found
 
 
@@ -147,7 +149,7 @@ class _AfterTorch:
 
 def _import(name: str) -> ModuleType:
     if importlib.util.find_spec("sparseengine") is None:  # The parent ran from a checkout.
-        sys.path.append(str(Path(FOLDER).parents[2]))
+        sys.path.append(os.path.normpath(os.path.join(FOLDER, *[os.pardir] * 3)))
     return importlib.import_module(f"sparseengine.{name}")
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
+from importlib.abc import Loader
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import NoReturn
@@ -27,18 +28,12 @@ def uncovered_in(module: str) -> Callable[[str], Callable[..., NoReturn]]:
     return function_named
 
 
-class UncoveredModules:
+class UncoveredModules(Loader):
     """An import finder and loader for the end of `sys.meta_path`, so one that was built wins."""
 
-    @classmethod
-    def find_spec(cls, name: str, *_: object) -> ModuleSpec | None:
+    def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
         is_compiled = re.fullmatch(r"pcdet\..*_(cuda|ext)", name)
-        return ModuleSpec(name, cls) if is_compiled else None  # type: ignore[arg-type]
+        return ModuleSpec(name, self) if is_compiled else None
 
-    @staticmethod
-    def create_module(spec: ModuleSpec) -> None:
-        return None
-
-    @staticmethod
-    def exec_module(module: ModuleType) -> None:
+    def exec_module(self, module: ModuleType) -> None:
         vars(module)["__getattr__"] = uncovered_in(module.__name__)
