@@ -8,11 +8,12 @@ from ._coords.live import distinct_rows, insert, item_origins, unite, unite_rows
 from ._coords.pairs import Pairs
 from ._coords.row_map import RowMap
 from ._coords.sites import Sites
-from ._primitives.reduce import merge_rows, move_rows, reduce_rows
+from ._primitives.reduce import gather_max, merge_rows, move_rows, reduce_rows
 from ._torch import cuda_on_cpu, tracing
 from ._torch.fields import features_field
 from .deploy._inputs import add_tensor_kind
 from .field import batch_items, same_points
+from .functional._attention import MOST_GROUPS
 from .functional._dense import dense_rows, scatter_dense
 from .functional._gemm import Epilogue, WeightStandIn, convolve, float_weight
 from .functional._interpolation import interpolation_map
@@ -33,7 +34,7 @@ __all__ = [  # noqa: RUF022
     "same_points", "Pairs",
     # Features.
     "convolve", "Epilogue", "fusing", "reduce_rows", "move_rows", "merge_rows",
-    "run_batch_norm", "SYNCHRONIZED", "dense_rows", "scatter_dense",
+    "run_batch_norm", "SYNCHRONIZED", "dense_rows", "scatter_dense", "gather_max", "MOST_GROUPS",
     # int8.
     "QUANTIZABLE", "WeightStandIn", "float_weight",
 ]  # fmt: skip

@@ -18,7 +18,7 @@ from .._arguments import (
 from .._backends import streams
 from .._torch import library
 from .._torch.tracing import is_fake, is_traced
-from .row_map import RowMap
+from .row_map import RowMap, padded_groups
 from .validation import Passed
 
 EDGE_NAMES = "inputs", "outputs", "input_side", "output_side"
@@ -101,9 +101,7 @@ class Edges:
                 f"a table of {rows} rows with {columns} neighbours each exceeds the limit of "
                 f"{MAX_DENSE_ELEMENTS} elements; use pairs()"
             )
-        places = starts[:-1, None] + torch.arange(columns, device=device)
-        listed = torch.cat([self.inputs.index_select(0, members), self.inputs.new_full((1,), -1)])
-        return listed[places.where(places < starts[1:, None], -1)].T
+        return padded_groups(starts, self.inputs.index_select(0, members), columns).T
 
     def check_shapes(self) -> None:
         check_tensor(self.inputs, "inputs", [None], self.inputs, torch.int32)

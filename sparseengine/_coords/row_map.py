@@ -28,6 +28,13 @@ def _check_side(indices: Tensor | None, name: str, low: int, end: int) -> None:
             check_range(indices, name, low, end)
 
 
+def padded_groups(starts: Tensor, members: Tensor, width: int) -> Tensor:
+    """[groups, width]: the first members of each group, then -1."""
+    places = starts[:-1, None] + torch.arange(width, device=starts.device)
+    spare = torch.cat([members, members.new_full((1,), -1)])
+    return spare[places.where(places < starts[1:, None], -1)]
+
+
 class RowMap:
     """Pair p carries row sources[p] to row targets[p].
 
@@ -118,10 +125,7 @@ class RowMap:
 
     def earliest(self, count: int) -> Tensor:
         """int32 [target_rows, count]: the first pairs of each target, then -1."""
-        starts, members = self.listed_groups()
-        places = starts[:-1, None] + torch.arange(count, device=starts.device)
-        spare = torch.cat([members, members.new_full((1,), -1)])
-        return spare[places.where(places < starts[1:, None], -1)]
+        return padded_groups(*self.listed_groups(), count)
 
     def check_indices(self, lowest: int = -1) -> None:
         """For a map that came from outside."""

@@ -35,7 +35,7 @@ from ._serialization import CURVES, curve_order
 if TYPE_CHECKING:
     from ..tensor import SparseTensor
 
-_MOST_GROUPS = 2**16 - 1  # In one call: the limit of torch's CUDA kernels.
+MOST_GROUPS = 2**16 - 1  # In one call: the limit of torch's CUDA kernels.
 _MOST_BIASES = 2**24  # In one call, to bound their memory.
 
 
@@ -110,7 +110,7 @@ def _attend(
         return qkv.with_features(qkv.features[:, : channels // 3] + tie)
     calls = []
     for rows, is_padded in layout.batches:
-        most = _MOST_GROUPS
+        most = MOST_GROUPS
         if position_bias is not None:
             most = min(most, max(_MOST_BIASES // (heads * rows.shape[1] ** 2), 1))
         calls += [(part, is_padded) for part in rows.split(most)]

@@ -122,6 +122,12 @@ def test_a_masked_group_is_empty(reduce, mask):
     assert ts.scatter(src, index, reduce=reduce).tolist() == [0, 1]
 
 
+def test_places_of_integers_that_floats_cannot_tell_apart(device):
+    src = torch.tensor([0, 1, 1, 0], device=device) + 2**60
+    values, places = ts.scatter_max(src, torch.tensor([0, 0, 0, 2], device=device))
+    assert (values.tolist(), places.tolist()) == ([2**60 + 1, 0, 2**60], [1, 4, 3])
+
+
 def test_places_mark_where_out_was_not_beaten():
     out = torch.tensor([3.0, 2, -1])
     _, places = ts.scatter_max(torch.tensor([1.0, 5, 3]), torch.tensor([0, 1, 0]), out=out)

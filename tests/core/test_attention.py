@@ -54,7 +54,7 @@ def test_attention_is_a_masked_softmax(device, kind, seed, monkeypatch):
         arguments = [rng.choices(options, k=ndim) for options in ([1, 2, 5, 16], [0, 1, -3, 18])]
         attend, allowed = F.window_attention, window_mask(x, *arguments)
     if seed % 4 == 3:
-        monkeypatch.setattr(_attention, "_MOST_GROUPS", 2)
+        monkeypatch.setattr(_attention, "MOST_GROUPS", 2)
     cells = x.coordinates[:, 1:].cpu().long() // stride[0]
     assert_agrees(
         lambda qkv, table=None: (

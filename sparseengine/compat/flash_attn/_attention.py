@@ -11,9 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
-from ..._compat_api import checks
-
-_MOST_SEQUENCES = 2**16 - 1  # In one call: the limit of torch's CUDA kernels.
+from ..._compat_api import MOST_GROUPS, checks
 
 
 @dataclasses.dataclass
@@ -139,9 +137,7 @@ def attend_ragged(
     calls = [
         (part, lengths)
         for lengths, sequences in (alike or {(0, 0): []}).items()
-        for part in torch.tensor(sequences, dtype=torch.int64, device=q.device).split(
-            _MOST_SEQUENCES
-        )
+        for part in torch.tensor(sequences, dtype=torch.int64, device=q.device).split(MOST_GROUPS)
     ]
     q_rows, k_rows = (
         [_rows(offsets[side], part, lengths[side]) for part, lengths in calls] for side in (0, 1)

@@ -7,11 +7,9 @@ import math
 import torch
 from torch import Tensor
 
-from ..._compat_api import checks
+from ..._compat_api import RowMap, checks, gather_max, move_rows
 from ...functional import segment_reduce
 from .utils import broadcast
-
-_EXACT_IN_FLOAT32 = 2**24
 
 
 class Groups:
@@ -35,6 +33,7 @@ class Groups:
         others = [axis for axis in range(src.ndim) if axis != self.dim]
         shared = [axis for axis in others if index.stride(axis) == 0 and src.shape[axis]]
         self._axes = [*(axis for axis in others if axis not in shared), self.dim, *shared]
+        self._inverse_axes = [self._axes.index(axis) for axis in range(src.ndim)]
         self._row_axes = src.ndim - len(shared)
         index = index.permute(self._axes)
         for _ in shared:
@@ -54,8 +53,7 @@ class Groups:
     def restore(self, rows: Tensor, length: int) -> Tensor:
         """Undoes `rows`, for a tensor with this length along `dim`."""
         shape = [length if axis == self.dim else self.shape[axis] for axis in self._axes]
-        inverse = [self._axes.index(axis) for axis in range(len(shape))]
-        return rows.reshape(shape).permute(inverse).contiguous()
+        return rows.reshape(shape).permute(self._inverse_axes).contiguous()
 
     @property
     def count(self) -> int:
@@ -75,28 +73,27 @@ class Groups:
         counts = self._reduce_rows(torch.ones_like(self.segments), "sum")
         shape = [self.shape[axis] for axis in self._axes[: self._row_axes]]
         counts = counts.view(shape + [1] * (len(self.shape) - self._row_axes))
-        return counts.permute([self._axes.index(axis) for axis in range(len(self.shape))])
+        return counts.permute(self._inverse_axes)
 
-    def _spread_rows(self, grouped: Tensor) -> Tensor:
-        rows = self.rows(grouped)
-        if self._ignored is None:
-            return rows.index_select(0, self.segments)
-        return torch.cat([rows.new_zeros(1, rows.shape[1]), rows]).index_select(
-            0, self.segments + 1
-        )
+    def _row_map(self) -> RowMap:
+        count = checks.integer(self.count, "num_segments", 0, checks.MAX_ROWS)
+        return RowMap(None, self.segments.int().contiguous(), len(self.segments), count)
 
     def spread(self, grouped: Tensor) -> Tensor:
         """Each entry gets the value of its group, or 0."""
-        return self.restore(self._spread_rows(grouped), self.length)
+        return self.restore(move_rows(self.rows(grouped), self._row_map().reverse()), self.length)
 
-    def first_place(self, src: Tensor, extreme: Tensor) -> Tensor:
-        """Where along `dim` each group first has its extreme; the axis's length if it is empty."""
-        rows = self.rows(src.detach())
-        found = (rows == self._spread_rows(extreme.detach())) | rows.isnan()
-        dtype = torch.float32 if self.length <= _EXACT_IN_FLOAT32 else torch.float64
-        left = torch.arange(self.length, 0, -1, device=src.device).to(dtype).repeat(self._lines)
-        places = self.length - self._reduce_rows(found * left[:, None], "max").long()
-        return self.restore(places, self.size)
+    def extreme(self, src: Tensor, reduce: str) -> tuple[Tensor, Tensor]:
+        """Each group's "min" or "max", and its first place along `dim`, or the axis's length."""
+        if src.is_floating_point():
+            rows, winners = gather_max(self.rows(src), self._row_map(), reduce == "min")
+            values = self.restore(rows, self.size)
+        else:  # The kernel takes floats, which cannot hold every integer.
+            values = self.reduce(src, reduce)
+            is_extreme = self.rows(src == self.spread(values)).float()
+            _, winners = gather_max(is_extreme, self._row_map(), False)
+        places = (winners % max(self.length, 1)).long().masked_fill_(winners < 0, self.length)
+        return values, self.restore(places, self.size)
 
 
 def check_operands(src: Tensor, index: Tensor, name: str) -> None:
@@ -105,6 +102,12 @@ def check_operands(src: Tensor, index: Tensor, name: str) -> None:
     if not isinstance(index, Tensor) or index.dtype not in checks.INDEX_DTYPES:
         raise TypeError(f"{name} must be a tensor of integers, got {checks.describe(index)}")
     checks.check_device(index, name, src.device, "src is")
+
+
+def last_axis(src: Tensor, index: Tensor, name: str) -> int:
+    """The `segment_*` and `gather_*` functions work along the last axis of their index."""
+    check_operands(src, index, name)
+    return checks.integer(index.ndim, f"the number of axes of {name}", 1, src.ndim) - 1
 
 
 def check_out(out: Tensor, shape: list[int], src: Tensor) -> None:

@@ -51,20 +51,14 @@ def scatter_mean(
     return written(mean(grouped(src, index, dim, out, dim_size), src, out, "floor"), out)
 
 
-def _finite_or_zero(extreme: Tensor, reduce: str) -> Tensor:
-    """The original takes a group that is masked with infinities as empty."""
-    return extreme.masked_fill(extreme == (-torch.inf if reduce == "max" else torch.inf), 0)
-
-
 def _extreme(
     src: Tensor, index: Tensor, dim: int, out: Tensor | None, dim_size: int | None, reduce: str
 ) -> tuple[Tensor, Tensor]:
     groups = grouped(src, index, dim, out, dim_size)
-    extreme = groups.reduce(src, reduce)
-    if out is None:
-        extreme = _finite_or_zero(extreme, reduce)
-        return extreme, groups.first_place(src, extreme)
-    places = groups.first_place(src, extreme)
+    extreme, places = groups.extreme(src, reduce)
+    if out is None:  # The original takes a group that is masked with infinities as empty.
+        is_masked = extreme == (-torch.inf if reduce == "max" else torch.inf)
+        return extreme.masked_fill(is_masked, 0), places.masked_fill_(is_masked, groups.length)
     beats = (torch.gt if reduce == "max" else torch.lt)(extreme, out) | extreme.isnan()
     beats &= places < groups.length
     return out.copy_(extreme.where(beats, out)), places.where(beats, groups.length)
@@ -103,6 +97,4 @@ def scatter(
 ) -> Tensor:
     if checks.choice(reduce, "reduce", [*_PLAIN, "min", "max"]) in _PLAIN:
         return _PLAIN[reduce](src, index, dim, out, dim_size)
-    if out is None:  # The places cost more than the values.
-        return _finite_or_zero(grouped(src, index, dim, None, dim_size).reduce(src, reduce), reduce)
     return _extreme(src, index, dim, out, dim_size, reduce)[0]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from torch import Tensor
 
 from ..._compat_api import checks
-from ._groups import Groups, check_operands, check_out, grouped, mean, written
+from ._groups import Groups, check_out, grouped, last_axis, mean, written
 from .scatter import scatter, scatter_max, scatter_min, scatter_sum
 
 __all__ = [
@@ -54,8 +54,7 @@ def segment_coo(
 
 
 def gather_coo(src: Tensor, index: Tensor, out: Tensor | None = None) -> Tensor:
-    check_operands(src, index, "index")
-    dim = checks.integer(index.ndim, "the number of axes of index", 1, src.ndim) - 1
+    dim = last_axis(src, index, "index")
     shape = [*src.shape[:dim], index.shape[dim], *src.shape[dim + 1 :]]
     if out is not None:
         check_out(out, shape, src)

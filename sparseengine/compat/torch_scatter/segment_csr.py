@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ..._compat_api import checks
-from ._groups import Groups, check_operands, check_out, mean, written
+from ._groups import Groups, check_out, last_axis, mean, written
 
 __all__ = [
     "gather_csr", "segment_add_csr", "segment_csr", "segment_max_csr", "segment_mean_csr",
@@ -14,14 +14,9 @@ __all__ = [
 ]  # fmt: skip
 
 
-def _axis(src: Tensor, indptr: Tensor) -> int:
-    check_operands(src, indptr, "indptr")
-    return checks.integer(indptr.ndim, "the number of axes of indptr", 1, src.ndim) - 1
-
-
 def _between(src: Tensor, indptr: Tensor) -> Groups:
     """Entries before the first offset and from the last one are in no group."""
-    dim = _axis(src, indptr)
+    dim = last_axis(src, indptr, "indptr")
     length, count = src.shape[dim], max(indptr.shape[dim] - 1, 0)
     checks.check_range(indptr, "indptr", 0, length + 1)
     if count and (indptr[..., 1:] < indptr[..., :-1]).any():
@@ -32,18 +27,21 @@ def _between(src: Tensor, indptr: Tensor) -> Groups:
     return Groups(src, index.where(index < count, -1), dim, count, partial=True)
 
 
-def _reduce(groups: Groups, src: Tensor, out: Tensor | None, reduce: str) -> Tensor:
+def _checked_groups(src: Tensor, indptr: Tensor, out: Tensor | None) -> Groups:
+    groups = _between(src, indptr)
     if out is not None:
         check_out(out, groups.shape, src)
-    result = mean(groups, src, None, "trunc") if reduce == "mean" else groups.reduce(src, reduce)
-    return written(result, out)
+    return groups
 
 
 def segment_csr(
     src: Tensor, indptr: Tensor, out: Tensor | None = None, reduce: str = "sum"
 ) -> Tensor:
     checks.choice(reduce, "reduce", ["sum", "add", "mean", "min", "max"])
-    return _reduce(_between(src, indptr), src, out, "sum" if reduce == "add" else reduce)
+    groups = _checked_groups(src, indptr, out)
+    if reduce == "mean":
+        return written(mean(groups, src, None, "trunc"), out)
+    return written(groups.reduce(src, "sum" if reduce == "add" else reduce), out)
 
 
 def segment_sum_csr(src: Tensor, indptr: Tensor, out: Tensor | None = None) -> Tensor:
@@ -58,9 +56,8 @@ def segment_mean_csr(src: Tensor, indptr: Tensor, out: Tensor | None = None) -> 
 
 
 def _extreme(src: Tensor, indptr: Tensor, out: Tensor | None, reduce: str) -> tuple[Tensor, Tensor]:
-    groups = _between(src, indptr)
-    extreme = _reduce(groups, src, out, reduce)
-    return extreme, groups.first_place(src, extreme)
+    extreme, places = _checked_groups(src, indptr, out).extreme(src, reduce)
+    return written(extreme, out), places
 
 
 def segment_min_csr(
@@ -76,7 +73,7 @@ def segment_max_csr(
 
 
 def gather_csr(src: Tensor, indptr: Tensor, out: Tensor | None = None) -> Tensor:
-    dim, shape = _axis(src, indptr), list(src.shape)
+    dim, shape = last_axis(src, indptr, "indptr"), list(src.shape)
     if shape[dim] != max(indptr.shape[dim] - 1, 0):
         raise ValueError(
             f"src has {shape[dim]} segments along axis {dim}, which need {shape[dim] + 1} offsets; "
