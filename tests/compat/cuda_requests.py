@@ -1,4 +1,4 @@
-"""Checks of `--cpu`, which changes torch for good, so test_cpu.py runs them in a process."""
+"""Checks of `--cpu`, which changes torch for good, so test_install.py runs them apart."""
 
 import concurrent.futures
 import io
@@ -111,7 +111,8 @@ def test_torchs_own_tools_still_work():
     generator = torch.Generator().manual_seed(3)
     assert pickle.loads(pickle.dumps(generator)).initial_seed() == 3
     with torch.random.fork_rng():
-        assert torch.rand(1).item() < 1
+        drawn = torch.rand(1)
+    assert torch.equal(torch.rand(1), drawn)
 
 
 def test_a_mixed_precision_step():

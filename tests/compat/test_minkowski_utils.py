@@ -1,11 +1,7 @@
 """Quantizers, sparse products and the lesser modules, with the types that the original gives."""
 
 import importlib
-import os
-import subprocess
-import sys
 import types
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,7 +9,7 @@ import torch
 from torch.testing import assert_close
 
 from compat.samples import ME, cloud, line
-from sparseengine import compat
+from compat.test_install import python
 from sparseengine.compat.minkowski.utils.coords import get_coords_map
 from sparseengine.compat.minkowski.utils.gradcheck import gradcheck
 
@@ -173,12 +169,5 @@ assert gradcheck is ME.utils.gradcheck.gradcheck and sparse_quantize is ME.utils
 @pytest.mark.slow
 def test_utils_is_found_last_by_its_bare_name(tmp_path):
     (tmp_path / "program.py").write_text(BARE_IMPORTS)
-    done = subprocess.run(
-        [sys.executable, "-m", "sparseengine.compat", "program.py"],
-        cwd=tmp_path,
-        env=os.environ | {"PYTHONPATH": str(Path(compat.__file__).parents[2])},
-        capture_output=True,
-        text=True,
-        timeout=120,
-    )
+    done = python(tmp_path, "-m", "sparseengine.compat", "program.py")
     assert done.returncode == 0, done.stderr

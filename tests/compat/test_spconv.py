@@ -288,6 +288,7 @@ def shifted(x):
         (lambda x: spconv.SparseInverseConv1d(1, 1, 2, "a")(shifted(x)), "changed"),
         (lambda x: x.replace_feature(x.features[:1]).dense(), "rows of features"),
         (lambda x: x + row([0], "cpu"), "sparse_add"),
+        (lambda x: row([8], "cpu").dense(), "spatial_shape"),
         (lambda x: row([-1], "cpu").dense(), "spatial_shape"),
         (lambda x: spconv.SparseConvTensor(x.features, x.indices.float(), [4], 1), "integer"),
     ],

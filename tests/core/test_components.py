@@ -6,6 +6,7 @@ import pytest
 import torch
 
 import sparseengine as se
+from core.cases import threads
 from core.clouds import KINDS, batch_of, squared_distances
 from sparseengine import functional as F
 from work import native_work
@@ -95,14 +96,11 @@ def test_nothing_to_join(sizes, device):
 
 
 def test_threads_do_not_change_the_result():
-    field, before = batch_of("random", [60_000], 2), torch.get_num_threads()
+    field = batch_of("random", [60_000], 2)
     graph, results = F.radius_search(field, 0.03), []
-    try:
-        for threads in (1, 4):
-            torch.set_num_threads(threads)
+    for count in (1, 4):
+        with threads(count):
             results += F.connected_components(field, 0.03), F.connected_components(graph)
-    finally:
-        torch.set_num_threads(before)
     assert all(torch.equal(result, results[0]) for result in results)
     assert 1000 < results[0].max() < 50_000
 
