@@ -72,6 +72,18 @@ _LAST_FINDERS: dict[str, Any] = {
 }
 
 
+def _choose_build(library: str) -> None:
+    """The builds of torchsparse 1.4 share their modules, so a switch would change live layers."""
+    build: Any = importlib.import_module(f"{__package__}.torchsparse14._build")
+    is_later = library.endswith("post")
+    if "torchsparse" in sys.modules and build.is_later != is_later:
+        raise RuntimeError(
+            f"{library} was asked for, but the other build of 1.4 is installed in this process, "
+            "and their results differ; choose one of torchsparse==1.4 and torchsparse==1.4.post"
+        )
+    build.is_later = is_later
+
+
 def redirect(libraries: list[str]) -> None:
     """Replaces all of the libraries, or none if one of them is imported already."""
     modules = {
@@ -87,10 +99,10 @@ def redirect(libraries: list[str]) -> None:
                 "classes cannot be mixed with sparseengine's; call sparseengine.compat.install() "
                 "before the first import, or run `python -m sparseengine.compat script.py`"
             )
-    sys.modules.update(modules)
     for library in libraries:
         if library.startswith("torchsparse==1.4"):
-            build: Any = importlib.import_module(f"{__package__}.torchsparse14._build")
-            build.is_later = library.endswith("post")
+            _choose_build(library)
+    sys.modules.update(modules)
+    for library in libraries:
         if library in _LAST_FINDERS and _LAST_FINDERS[library] not in sys.meta_path:
             sys.meta_path.append(_LAST_FINDERS[library])

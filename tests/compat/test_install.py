@@ -12,6 +12,7 @@ import torch
 
 from compat.samples import ME, spconv
 from sparseengine import compat
+from sparseengine.compat._startup.sitecustomize import ALIASES
 
 ORIGINALS = ("Minkowski", "spconv", "torchsparse", "torch_scatter", "flash_attn", "cumm", "pcdet")
 
@@ -134,11 +135,24 @@ def test_the_version_of_torchsparse(clean_imports, names, version):
     assert importlib.import_module("torchsparse").__version__.startswith(version)
 
 
-def test_the_build_of_torchsparse_1_4(clean_imports):
-    for name, first_cell in (("torchsparse==1.4.post", 5), ("torchsparse==1.4", 0)):
-        compat.install("all", name)
-        quantize = importlib.import_module("torchsparse.utils.quantize").sparse_quantize
-        assert quantize([[5, 0, 0]])[0, 0] == first_cell
+@pytest.mark.parametrize(("build", "other", "cell"), [(".post", "", 5), ("", ".post", 0)])
+def test_the_build_of_torchsparse_1_4_holds(clean_imports, monkeypatch, build, other, cell):
+    monkeypatch.setattr("sparseengine.compat.torchsparse14._build.is_later", not build)
+    compat.install("all", f"torchsparse==1.4{build}")
+    compat.install(f"torchsparse==1.4{build}")
+    with pytest.raises(RuntimeError, match="but the other build"):
+        compat.install(f"torchsparse==1.4{other}")
+    quantize = importlib.import_module("torchsparse.utils.quantize").sparse_quantize
+    assert quantize([[5, 0, 0]])[0, 0] == cell
+
+
+@pytest.mark.parametrize("library", [library for library in ALIASES if library != "pcdet"])
+def test_every_module_is_an_attribute_of_its_parent(clean_imports, monkeypatch, library):
+    monkeypatch.setattr("sparseengine.compat.torchsparse14._build.is_later", False)  # Restores it.
+    compat.install(library)
+    for name in ALIASES[library]:
+        exec(f"import {name} as it, {name}; {name}", {})
+    assert ALIASES[library].keys() <= sys.modules.keys()
 
 
 def test_an_imported_original_is_reported(clean_imports):

@@ -114,9 +114,19 @@ def test_out_takes_part(device, reduce, want):
     assert src.grad.any()
 
 
-@pytest.mark.parametrize(("reduce", "mask"), [("max", -math.inf), ("min", math.inf)])
-def test_a_masked_group_is_empty(reduce, mask):
-    src, index = torch.tensor([mask, mask, 1]), torch.tensor([0, 1, 1])
+@pytest.mark.parametrize("reduce", ["max", "min"])
+@pytest.mark.parametrize(
+    ("dtype", "lowest", "highest"),
+    [
+        (torch.float32, -math.inf, math.inf),
+        (torch.float32, torch.finfo(torch.float32).min, torch.finfo(torch.float32).max),
+        (torch.float16, -65504, 65504),
+        (torch.int64, -(2**63), 2**63 - 1),
+    ],
+)
+def test_a_masked_group_is_empty(reduce, dtype, lowest, highest):
+    mask = lowest if reduce == "max" else highest
+    src, index = torch.tensor([mask, mask, 1], dtype=dtype), torch.tensor([0, 1, 1])
     values, places = getattr(ts, f"scatter_{reduce}")(src, index)
     assert (values.tolist(), places.tolist()) == ([0, 1], [3, 2])
     assert ts.scatter(src, index, reduce=reduce).tolist() == [0, 1]

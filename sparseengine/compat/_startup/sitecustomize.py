@@ -92,13 +92,7 @@ ALIASES = {
         {f"torchsparse.{name}": f"torchsparse.{name}" for name in _TORCHSPARSE_SHARED}
         | _mirrored("torchsparse", "torchsparse14"),
     ),
-    "torch_scatter": {
-        **_mirrored("torch_scatter", "torch_scatter"),
-        **{
-            f"torch_scatter.composite.{name}": "torch_scatter.composite"
-            for name in ("logsumexp", "softmax", "std")
-        },
-    },
+    "torch_scatter": _mirrored("torch_scatter", "torch_scatter"),
     "flash_attn": _mirrored("flash_attn", "flash_attn"),
     "cumm": _mirrored("cumm", "cumm"),
     # OpenPCDet's own Python runs as it is. Only what its setup.py would build is replaced.

@@ -51,13 +51,21 @@ def scatter_mean(
     return written(mean(grouped(src, index, dim, out, dim_size), src, out, "floor"), out)
 
 
+def _is_masked(extreme: Tensor, reduce: str) -> Tensor:
+    """The original takes a group that does not beat the type's finite limit as empty."""
+    if extreme.dtype == torch.bool:
+        return torch.zeros_like(extreme)
+    limits = (torch.finfo if extreme.is_floating_point() else torch.iinfo)(extreme.dtype)
+    return extreme <= limits.min if reduce == "max" else extreme >= limits.max
+
+
 def _extreme(
     src: Tensor, index: Tensor, dim: int, out: Tensor | None, dim_size: int | None, reduce: str
 ) -> tuple[Tensor, Tensor]:
     groups = grouped(src, index, dim, out, dim_size)
     extreme, places = groups.extreme(src, reduce)
-    if out is None:  # The original takes a group that is masked with infinities as empty.
-        is_masked = extreme == (-torch.inf if reduce == "max" else torch.inf)
+    if out is None:
+        is_masked = _is_masked(extreme, reduce)
         return extreme.masked_fill(is_masked, 0), places.masked_fill_(is_masked, groups.length)
     beats = (torch.gt if reduce == "max" else torch.lt)(extreme, out) | extreme.isnan()
     beats &= places < groups.length
