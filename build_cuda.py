@@ -126,7 +126,8 @@ def build(target: Path, temp: Path, include_dirs: list[str], jobs: int, force: b
     folder = temp / f"cuda-{hashlib.sha256(repr((command, release[0])).encode()).hexdigest()[:8]}"
     folder.mkdir(parents=True, exist_ok=True)
 
-    files = [path for path in sorted(Path("csrc").rglob("*.*")) if "cpu" not in path.parts]
+    host_only = {"cpu", "onnx"}
+    files = [path for path in sorted(Path("csrc").rglob("*.*")) if not host_only & {*path.parts}]
     headers = [path for path in files if path.suffix in (".h", ".cuh")]
     sources = [path for path in files if path.suffix in (".cpp", ".cu")]
     # pybind11 costs nvcc more than any kernel does, so all that includes it is one unit.

@@ -39,7 +39,8 @@ JOBS = int(os.environ.get("MAX_JOBS") or 0) or min(os.cpu_count() or 1, 16)
 
 
 def files(pattern: str) -> list[str]:
-    return sorted(str(path) for path in Path("csrc").rglob(pattern))
+    """csrc/onnx is a library of its own, which CMake builds."""
+    return sorted(str(path) for path in Path("csrc").rglob(pattern) if path.parts[1] != "onnx")
 
 
 def flags_for(source: str) -> list[str]:

@@ -11,14 +11,14 @@ import torch
 
 from sparseengine._backends import native
 
-from . import chart, neighbours, operations, overhead, segments, transformer
+from . import chart, exported, neighbours, operations, overhead, segments, transformer
 from .engines import ENGINES
 from .scans import as_sites, load_voxels, resized
 from .timing import best_seconds, print_header, print_row
 from .worker import Result, measure
 from .workloads import OURS_ALONE, WORK, useful_flops
 
-PARTS = ("engines", "conditions", "operations", "overhead", "segments", "neighbours", "transformer")
+PARTS = ("engines", "conditions", "operations", "overhead", "segments", "neighbours", "transformer", "onnx")  # fmt: skip
 
 
 def _ms(seconds: float | None) -> str:
@@ -126,6 +126,12 @@ def main() -> None:
         metavar="DIR",
         help="a checkout of Pointcept/PointTransformerV3 to compare with; needs spconv and addict",
     )
+    parser.add_argument(
+        "--onnx-library",
+        type=lambda text: Path(text).resolve(),
+        metavar="FILE",
+        help="the operator library, to time that form of an ONNX file too",
+    )
     args = parser.parse_args()
     if args.published_v3 and not (args.published_v3 / "model.py").is_file():
         parser.error(f"{args.published_v3} has no model.py")
@@ -150,6 +156,10 @@ def main() -> None:
             vary_conditions(args, voxels)
         elif part == "neighbours":
             neighbours.report(as_sites(voxels))
+        elif part == "onnx" and importlib.util.find_spec("onnxscript"):
+            exported.report(voxels, args.onnx_library, args.rounds)
+        elif part == "onnx":
+            print("The ONNX part needs the onnx extra.")
         elif part == "overhead":
             overhead.report()
         elif part == "segments":

@@ -27,14 +27,14 @@ class Result(NamedTuple):
     start_mb: float  # Before the first run: imports, weights and inputs.
 
 
-def _peak_mb() -> float:
+def peak_mb() -> float:
     status = Path("/proc/self/status")
     if status.exists():  # On Linux, ru_maxrss starts from the parent's.
         return int(status.read_text().partition("VmHWM:")[2].split()[0]) / 1024
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
 
 
-def _forget_peak() -> None:
+def forget_peak() -> None:
     """Preparing a model can take more memory than running it."""
     if sys.platform == "linux":
         Path("/proc/self/clear_refs").write_text("5")
@@ -69,9 +69,9 @@ def measure(
 
 
 def print_result(run: Callable[[], object]) -> None:
-    _forget_peak()
-    start = _peak_mb()
-    print(json.dumps([best_seconds(run), _peak_mb(), start]))
+    forget_peak()
+    start = peak_mb()
+    print(json.dumps([best_seconds(run), peak_mb(), start]))
 
 
 if __name__ == "__main__":

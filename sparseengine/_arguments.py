@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from ._recording import is_recording, required, with_rows
+
 MAX_AXES = 8
 MAX_ROWS = 2**31 - 2
 MAX_BATCH_SIZE = 2**24
@@ -33,6 +35,8 @@ def describe(value: object) -> str:
 
 
 def integer(value: Any, name: str, low: int = 1, high: int = MAX_STRIDE) -> int:
+    if type(value) is torch.SymInt and is_recording():  # A row count or a batch size.
+        return value  # type: ignore[return-value]
     try:
         number = operator.index(value)
     except TypeError:
@@ -172,6 +176,8 @@ def check_range(indices: torch.Tensor, name: str, low: int, end: int) -> None:
 
 def checked_mask(value: object, rows: int) -> torch.Tensor:
     mask = as_tensor(value, "mask")
+    if is_recording() and mask.ndim == 1:
+        mask = with_rows(mask, rows, "a mask must have one entry per row")
     if mask.dtype != torch.bool or mask.shape != (rows,):
         raise ValueError(f"the mask must be bool [{rows}], one entry per row; got {describe(mask)}")
     return mask
@@ -194,6 +200,8 @@ def row_features(value: Any, rows: int, device: torch.device, owner: str) -> tor
     """Features with one row for each of the `owner`'s."""
     usual = type(value) is torch.Tensor and value.layout is torch.strided and value.ndim == 2
     features = value if usual else matrix(value, "features")
+    if not usual and is_recording():
+        return with_rows(features, rows, f"features and {owner} must have the same number of rows")
     if features.shape[0] != rows:
         raise ValueError(f"got {features.shape[0]} rows of features for {rows} {owner}")
     if features.device != device:
@@ -214,8 +222,10 @@ def int32_coordinates(value: object) -> torch.Tensor:
             f"coordinates must be [rows, 1 + D], batch index first, with D from 1 to {MAX_AXES}; "
             f"got shape {list(coordinates.shape)}"
         )
-    integer(len(coordinates), "the number of rows", 0, MAX_ROWS)
+    integer(coordinates.shape[0], "the number of rows", 0, MAX_ROWS)
     narrow = coordinates.to(torch.int32).contiguous()
+    if coordinates.dtype == torch.int64 and is_recording():
+        return required(narrow, narrow == coordinates, "coordinates must fit int32")
     if coordinates.dtype == torch.int64 and not torch.equal(narrow.long(), coordinates):
         row = int((narrow != coordinates).any(1).nonzero()[0])
         raise ValueError(

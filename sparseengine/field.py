@@ -21,6 +21,7 @@ from ._arguments import (
     as_indices,
     check_device,
     check_range,
+    checked_mask,
     describe,
     integer,
     row_features,
@@ -29,6 +30,7 @@ from ._coords.grid import BoundsLike
 from ._coords.row_map import RowMap
 from ._coords.views import cached
 from ._primitives.reduce import move_rows
+from ._recording import is_recording, item_count, required, with_rows
 from ._stored import load_state, save_state
 from ._tensor_base import TensorBase
 from ._torch.fields import features_field
@@ -56,6 +58,8 @@ def _checked_points(value: object) -> torch.Tensor:
             f"got {describe(points)}"
         )
     integer(points.shape[0], "the number of points", 0, MAX_ROWS)
+    if is_recording():
+        return required(points, points.abs() < torch.inf, "points must be finite")
     if points.numel() and not bool(torch.stack(points.detach().aminmax()).isfinite().all()):
         bad = (~points.isfinite().all(1)).nonzero()[:, 0]
         raise ValueError(
@@ -65,11 +69,20 @@ def _checked_points(value: object) -> torch.Tensor:
     return points
 
 
+def _recorded_batch(batch: torch.Tensor, rows: int, size: int | None) -> tuple[torch.Tensor, int]:
+    batch = with_rows(batch, rows, "batch must have one entry per point")
+    is_known = (batch >= 0) & (batch < (MAX_BATCH_SIZE if size is None else size))
+    batch = required(batch, is_known, "batch indices must be from 0 to the batch size less one").int()
+    return batch, item_count(batch) if size is None else size
+
+
 def _checked_batch(
     value: object, points: torch.Tensor, batch_size: int | None
 ) -> tuple[torch.Tensor, int]:
     if value is None:
         batch, first, last = points.new_zeros(points.shape[0], dtype=torch.int32), 0, 0
+    elif is_recording():
+        return _recorded_batch(as_indices(value, "batch"), points.shape[0], batch_size)
     else:
         batch = as_indices(value, "batch")
         if batch.dtype not in INDEX_DTYPES or batch.shape != points.shape[:1]:
@@ -100,6 +113,8 @@ def _chosen_rows(value: object, count: int, device: torch.device) -> torch.Tenso
         raise TypeError(f"a field takes a mask, a slice or indices, got {describe(value)}")
     rows = as_indices(value, "the rows to take")
     check_device(rows, "the rows to take", device, "the points are")
+    if rows.dtype == torch.bool and is_recording():
+        rows = checked_mask(rows, count)
     if rows.dtype == torch.bool and rows.shape == (count,):
         return rows.nonzero()[:, 0].int()
     # torch reads uint8 as a mask, and NumPy as indices.
@@ -142,7 +157,7 @@ class TensorField(TensorBase):
         batch_size: int | None = None,
     ) -> None:
         self._points = _checked_points(points)
-        self._features = row_features(features, len(self._points), self._points.device, "points")
+        self._features = row_features(features, self._points.shape[0], self._points.device, "points")
         self._batch, self._batch_size = _checked_batch(batch, self._points, batch_size)
         self._views: dict[Any, Any] = {}  # Shared by the fields that with_features makes.
 
@@ -212,8 +227,8 @@ class TensorField(TensorBase):
             A field of those points in that order, so they line up with `labels[rows]`. It keeps the
             batch size. Features and points both pass gradients on.
         """
-        sources = _chosen_rows(rows, len(self), self.device)
-        taken = RowMap(sources, None, len(self), len(sources))
+        sources = _chosen_rows(rows, self.shape[0], self.device)
+        taken = RowMap(sources, None, self.shape[0], sources.shape[0])
         features, points = move_rows(self._features, taken), move_rows(self._points, taken)
         return _unchecked(features, points, self._batch[sources], self._batch_size)
 
@@ -239,7 +254,7 @@ class TensorField(TensorBase):
 
     def _items(self) -> RowMap:
         return cached(
-            self._views, "items", lambda: RowMap(None, self._batch, len(self), self._batch_size)
+            self._views, "items", lambda: RowMap(None, self._batch, self.shape[0], self._batch_size)
         )
 
     def _voxels(self, key: CoordinateKey) -> dict[Any, Any]:

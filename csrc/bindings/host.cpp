@@ -67,7 +67,8 @@ void bind_runtime(py::module_& module) {
   module.def("connect", &connect);
 #ifndef __CUDACC__
   watch_signals();
-  module.def("borrow_openmp", &borrow_openmp);
+  module.def("borrow_openmp",
+             [](std::uintptr_t entry) { borrow_pool(reinterpret_cast<ThreadPool>(entry)); });
   module.def("prepare_pages", [](std::uintptr_t address, int64_t bytes) {
     release_heap_beside(bytes);
     advise_huge_pages(reinterpret_cast<void*>(address), bytes);

@@ -62,7 +62,7 @@ def _parse_origin(origin: Any, ndim: int, batch_size: int) -> tuple[Origin, int]
     """The origin, and the batch size, which a list of origins settles."""
     rows = origin.tolist() if isinstance(origin, torch.Tensor | np.ndarray) else origin
     is_nested = isinstance(rows, list | tuple) and len(rows) > 0 and all(map(has_axes, rows))
-    if batch_size <= 0 and getattr(origin, "shape", None) == (0, ndim):
+    if getattr(origin, "shape", None) == (0, ndim) and batch_size <= 0:
         return (0.0,) * ndim, 0
     if not is_nested:
         return floats_per_axis(origin, ndim, "origin"), batch_size
@@ -175,7 +175,7 @@ def joined(grids: Sequence[Grid]) -> Grid:
     for grid in grids[1:]:
         check_same_grid(result, grid)
         result = result._replace(
-            batch_size=max(result.batch_size, grid.batch_size),
+            batch_size=torch.sym_max(result.batch_size, grid.batch_size),
             voxel_size=result.voxel_size or grid.voxel_size,
             origin=result.origin or grid.origin,
         )

@@ -22,6 +22,7 @@ from .._arguments import (
     int32_coordinates,
 )
 from .._backends import native, streams
+from .._recording import is_recording, recorded_insert
 from .geometry import Geometry, footprint, tiles
 from .grid import Bounds, Cells, Grid, divided, joined, scaled
 from .offset_map import OffsetMap, RowOrder
@@ -136,7 +137,7 @@ class LiveSites:
             raise ValueError(f"a spatial shape of {list(bounds[1])} exceeds the int32 range")
         rows = self.coordinates()
         rows = rows // rows.new_tensor((1, *self.stride)) * rows.new_tensor((1, *stride))
-        return insert(self.manager, rows, Grid(stride, self.batch_size, bounds)).sites
+        return insert(self.manager, rows, Grid(stride, self.batch_size, bounds), distinct=True).sites
 
     def item_origins(self) -> LiveSites:
         return item_origins(self.manager, len(self.stride), self.batch_size, self.device)
@@ -221,9 +222,16 @@ def insert(
     grid: Grid,
     sort: bool = False,
     relative: LiveSites | None = None,
+    distinct: bool = False,
 ) -> Insertion:
     """The distinct rows of int32 [N, 1 + D], sorted or in order of first occurrence. Their parent
-    is the nearest finer set among `relative` and its ancestors."""
+    is the nearest finer set among `relative` and its ancestors.
+
+    A recording cannot know whether rows repeat, and so gives `first` and `inverse` in any case. With
+    `distinct` it gives neither, and repeated rows are an error when the file runs.
+    """
+    if is_recording():
+        return recorded_insert(manager, rows, grid, sort, relative, distinct)
     native_manager, home = manager._native_for(rows.device)
     key, first, inverse = native_manager.insert(
         rows.to(home).contiguous(),
@@ -277,9 +285,9 @@ def distinct_rows(manager: CoordinateManager, values: Tensor) -> tuple[Tensor, T
 def item_origins(
     manager: CoordinateManager, ndim: int, batch_size: int, device: torch.device
 ) -> LiveSites:
-    rows = torch.zeros(batch_size, 1 + ndim, dtype=torch.int32, device=device)
-    rows[:, 0] = torch.arange(batch_size, device=device)
-    return insert(manager, rows, Grid((1,) * ndim, batch_size)).sites
+    items = torch.arange(batch_size, dtype=torch.int32, device=device)
+    rows = torch.nn.functional.pad(items[:, None], (0, ndim))
+    return insert(manager, rows, Grid((1,) * ndim, batch_size), distinct=True).sites
 
 
 def unite_rows(
@@ -292,8 +300,8 @@ def unite_rows(
     united, _, inverse = insert(manager, torch.cat(list(lists)), grid, True, relative)
     if inverse is None:
         inverse = torch.arange(united.rows, dtype=torch.int32, device=united.device)
-    parts = inverse.split([len(rows) for rows in lists])
-    return united, [RowMap(None, part, len(part), united.rows) for part in parts]
+    parts = inverse.split([rows.shape[0] for rows in lists])
+    return united, [RowMap(None, part, part.shape[0], united.rows) for part in parts]
 
 
 def unite(manager: CoordinateManager, sets: Sequence[LiveSites]) -> tuple[LiveSites, list[RowMap]]:

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from .._arguments import MAX_ROWS, check_range
 from .._backends import native, streams
+from .._recording import is_recording
 from .._torch.tracing import is_traced
 from .validation import Passed
 from .views import cached
@@ -111,7 +112,7 @@ class RowMap:
         if self.targets is not None and is_traced(self.targets):
             places = self.targets.long() + 1  # Dropped pairs count in a spare first row.
             totals = places.new_zeros(self.target_rows + 1)
-            return totals.index_add(0, places, torch.ones_like(places))[1:, None]
+            return totals.scatter_add(0, places, torch.ones_like(places))[1:, None]
         starts, _ = self.groups()
         if starts is None:
             return torch.ones(self.target_rows, 1, dtype=torch.int64, device=device)
@@ -125,6 +126,11 @@ class RowMap:
 
     def earliest(self, count: int) -> Tensor:
         """int32 [target_rows, count]: the first pairs of each target, then -1."""
+        if count == 1 and self.targets is not None and is_recording():
+            firsts = self.targets.new_full((self.target_rows + 1,), MAX_ROWS)
+            pairs = torch.arange(self.pairs, dtype=torch.int32)
+            firsts = firsts.scatter_reduce(0, self.targets.long() + 1, pairs, "amin")[1:, None]
+            return firsts.where(firsts < MAX_ROWS, -1)
         return padded_groups(*self.listed_groups(), count)
 
     def check_indices(self, lowest: int = -1) -> None:

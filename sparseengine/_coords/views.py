@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import torch
 
 from .._backends import streams
+from .._recording import is_recording
 
 _T = TypeVar("_T")
 
@@ -29,6 +30,8 @@ def cached(views: dict[Any, Any], name: object, build: Callable[[], _T]) -> _T:
     Within the capture of a CUDA graph, what is missing is built for each use and not kept.
     """
     if name not in views:
+        if is_recording():
+            return views.setdefault(name, build())
         with torch.inference_mode(False), torch.no_grad():
             value = build()
         if any(map(streams.is_unfilled, _cuda_tensors(value))):

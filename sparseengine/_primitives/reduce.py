@@ -254,9 +254,10 @@ def merge_rows(
     """The features of the sites that an insertion made; `reduce` is one of MERGES."""
     if first is None or inverse is None:
         return features
+    rows = inverse.shape[0], first.shape[0]
     if reduce == "first":
-        return move_rows(features, RowMap(first, None, len(inverse), len(first), (1, 1)))
-    return reduce_rows(features, RowMap(None, inverse, len(inverse), len(first)), reduce)
+        return move_rows(features, RowMap(first, None, *rows, (1, 1)))
+    return reduce_rows(features, RowMap(None, inverse, *rows), reduce)
 
 
 def column_sums(features: Tensor) -> Tensor:

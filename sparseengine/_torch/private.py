@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import functools
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 
 import torch
 from torch import Tensor, nn
 from torch.autograd import forward_ad
 from torch.nn.modules import module as _all_modules
+from torch.utils._python_dispatch import _disable_current_modes
 
 
 def has_hooks(module: nn.Module) -> bool:
@@ -49,6 +51,13 @@ def in_forward_mode() -> bool:
 def without_subclasses() -> AbstractContextManager[None]:
     """Inside, a tensor subclass's `__torch_function__` is not called."""
     return torch._C.DisableTorchFunctionSubclass()
+
+
+@contextmanager
+def without_modes() -> Iterator[None]:
+    """Inside, tensors are real and no tracer sees them."""
+    with torch._C.DisableTorchFunction(), _disable_current_modes():
+        yield
 
 
 def write_count(tensor: Tensor) -> int:

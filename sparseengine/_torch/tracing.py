@@ -23,6 +23,8 @@ from torch.utils._python_dispatch import _get_current_dispatch_mode_stack as dis
 
 from .pytrees import tree_leaves
 
+from .._recording import is_recording
+
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _Class = TypeVar("_Class", bound=type)
 
@@ -85,6 +87,8 @@ def _none_planned(values: Iterable[Any]) -> bool:
 
 
 def _refuse_export(function: Callable[..., Any], arguments: object) -> None:
+    if is_recording():
+        return
     if any(isinstance(leaf, Tensor) and is_fake(leaf) for leaf in tree_leaves(arguments)):
         raise RuntimeError(
             f"{function.__qualname__} works on coordinates, which torch.export cannot trace; "

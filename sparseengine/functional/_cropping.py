@@ -29,7 +29,7 @@ def _closed(x: SparseTensor, ranges: Sequence[_Range]) -> list[range]:
     closed = []
     for axis, ((start, stop, step), low, size) in enumerate(zip(ranges, first, sizes, strict=True)):
         high = low + size
-        if x.bounds is None:
+        if x.bounds is None and None in (start, stop):
             low, high = (
                 min(low, low if stop is None else stop),
                 max(high, high if start is None else start),

@@ -23,6 +23,7 @@ from .._coords.grid import Cells, Grid, divided
 from .._coords.live import insert
 from .._coords.sites import Sites
 from .._primitives.reduce import REDUCTIONS, merge_rows
+from .._recording import as_scalar, is_recording, item_count, required
 from .._torch.tracing import untraced_if_live
 from ..key import CoordinateKey, key_of
 from ..manager import CoordinateManager
@@ -56,6 +57,8 @@ def dense_window(
     bounds = cell_bounds(sites)
     if bounds is not None and shape is None and begin is None:
         return bounds[0], tuple(high - low for low, high in zip(*bounds, strict=True))
+    if is_recording():
+        return _recorded_window(sites, shape, begin)
     low, high = (
         (side.tolist() for side in cells_of(sites).aminmax(dim=0)) if sites.rows else ([], [])
     )
@@ -85,6 +88,31 @@ def dense_window(
     return first, sizes
 
 
+def _recorded_window(
+    sites: Sites, shape: Sequence[int] | None, begin: Ints | None
+) -> tuple[Cells, Cells]:
+    """As `dense_window`, with symbols for what depends on the sites. `_fitting` has the check."""
+    bounds, ndim, axes = cell_bounds(sites), len(sites.stride), cells_of(sites).int().unbind(1)
+    first = bounds[0] if bounds else (0,) * ndim
+    if begin is not None:
+        first = per_axis(begin, ndim, "begin", INT32_MIN, INT32_MAX)
+    elif bounds is None and shape is None:
+        first = tuple(-item_count(-1 - axis) for axis in axes)
+    if shape is None and bounds is None:
+        shape = [item_count(axis.long() - start) for axis, start in zip(axes, first, strict=True)]
+    elif shape is None and bounds is not None:
+        shape = [max(end - start, 0) for start, end in zip(first, bounds[1], strict=True)]
+    return first, per_axis(shape, ndim, "shape", 0, 2**32)
+
+
+def _fitting(
+    features: torch.Tensor, indices: Sequence[torch.Tensor], shape: Sequence[int]
+) -> torch.Tensor:
+    """For a recording, where a negative index would count from the end."""
+    fits = [(i >= 0) & (i < as_scalar(size)) for i, size in zip(indices, shape, strict=True)]
+    return required(features, torch.cat(fits), "the sites must fit the dense shape")
+
+
 def _indices(sites: Sites, first: Cells) -> list[torch.Tensor]:
     """1 + D columns of int64 [rows]. A tuple copied to a GPU would make the host wait."""
     batch, *axes = sites.coordinates().long().unbind(1)
@@ -97,7 +125,9 @@ def scatter_dense(
 ) -> torch.Tensor:
     """A dense tensor of `shape` with the channels inserted at `channel_axis`."""
     full = [*shape[:channel_axis], features.shape[1], *shape[channel_axis:]]
-    if math.prod([max(size, 1) for size in full]) > MAX_DENSE_ELEMENTS:
+    if is_recording():
+        features = _fitting(features, indices, shape)
+    elif math.prod([max(size, 1) for size in full]) > MAX_DENSE_ELEMENTS:
         raise ValueError(
             f"a dense tensor of shape {full} is beyond the limit of {MAX_DENSE_ELEMENTS} elements; "
             "crop it first"
@@ -223,7 +253,8 @@ def to_bev(
     flat, first_rows, inverse = insert(
         x.manager, columns, x._sites.live().grid._replace(bounds=None), True
     )
-    features = merge_rows(x.features, first_rows, inverse, reduce)
+    features = _fitting(x.features, indices[1:], sizes) if is_recording() else x.features
+    features = merge_rows(features, first_rows, inverse, reduce)
     places = _indices(flat, first)
     return scatter_dense(features, [places[c] for c in (0, *rest)], (x.batch_size, *plan), 1)
 
@@ -273,6 +304,5 @@ def grid_key(
     rows = indices * indices.new_tensor([1, *grid.stride]) + indices.new_tensor([0, *lower])
     manager = CoordinateManager() if like is None else like.manager
     relative = None if like is None else like._sites.live()
-    return key_of(
-        insert(manager, rows.int(), grid._replace(bounds=(lower, upper)), False, relative).sites
-    )
+    grid = grid._replace(bounds=(lower, upper))
+    return key_of(insert(manager, rows.int(), grid, False, relative, distinct=True).sites)

@@ -12,6 +12,7 @@ from .._coords.grid import Cells, Grid
 from .._coords.live import LiveSites
 from .._coords.row_map import RowMap
 from .._primitives.reduce import move_rows, reduce_rows
+from .._recording import is_recording
 from .._torch.tracing import untraced_if_live
 from ..kernel_shape import KernelShape
 from ..key import key_of
@@ -31,7 +32,8 @@ def _corner_rows(batch: torch.Tensor, low: torch.Tensor, stride: Cells) -> torch
     """As `cell_rows`, for the 2^D cells from each of `low` upwards."""
     steps = KernelShape.cube(2, len(stride)).offsets * torch.tensor(stride, device="cpu")
     # A GPU would have to wait for the answer.
-    if low.is_cpu and batch.is_cpu and len(low) and low.abs().max() <= INT32_MAX - max(stride):
+    can_read = low.is_cpu and batch.is_cpu and not is_recording()
+    if can_read and len(low) and low.abs().max() <= INT32_MAX - max(stride):
         first = torch.cat([batch[:, None], low.int()], 1)
         tiled = first.repeat(1, len(steps)).add_(
             torch.nn.functional.pad(steps, (1, 0)).int().view(-1)
@@ -44,16 +46,16 @@ def corners_around(
     field: TensorField, grid: Grid, align: str, dtype: torch.dtype
 ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
     """For the 2^D cells around each point, point after point: coordinates, weights and points."""
-    integer(len(field) << field.ndim, "points times 2^D corners", 0, MAX_ROWS)
+    integer(field.shape[0] * 2**field.ndim, "points times 2^D corners", 0, MAX_ROWS)
     positions = grid_positions(field, grid)
     stride = positions.new_tensor(grid.stride)
     positions = positions / stride - 0.5 * (choice(align, "align", ALIGNMENTS) == "center")
     low = positions.detach().floor()
     fractions = (positions - low).to(accumulator(dtype)).to(field.device).T
-    weights = fractions.new_ones(1, len(field))
+    weights = fractions.new_ones(1, field.shape[0])
     for upper in fractions:  # With the points last, where torch's loops are fast.
         weights = torch.stack([weights * (1 - upper), weights * upper], 1).flatten(0, 1)
-    points = torch.arange(len(field), dtype=torch.int32, device=field.device)
+    points = torch.arange(field.shape[0], dtype=torch.int32, device=field.device)
     rows = _corner_rows(field.batch, low * stride, grid.stride)
     return rows, weights.T.reshape(-1, 1), points.repeat_interleave(len(weights))
 
@@ -64,8 +66,8 @@ def interpolation_map(
     """From the 2^D sites around each point to the point, and the weights [pairs, 1]."""
     check_device(field.points, "points", sites.device, "the sites are")
     cells, weights, points = corners_around(field, grid, align, dtype)
-    most_pairs = len(field), 1 << field.ndim
-    return RowMap(sites.locate(cells), points, sites.rows, len(field), most_pairs), weights
+    most_pairs = field.shape[0], 1 << field.ndim
+    return RowMap(sites.locate(cells), points, sites.rows, field.shape[0], most_pairs), weights
 
 
 @untraced_if_live
@@ -145,5 +147,5 @@ def splat(
     grid = field_grid(field, voxel_size, origin, None, stride)
     cells, weights, points = corners_around(field, grid, align, field.dtype)
     sites, _, inverse = insert_cells(manager, cells, grid)
-    rows = RowMap(points, inverse, len(field), sites.rows, (1 << field.ndim, len(field)))
+    rows = RowMap(points, inverse, field.shape[0], sites.rows, (1 << field.ndim, field.shape[0]))
     return field._voxel_tensor(key_of(sites), reduce_rows(field.features, rows, "sum", weights))

@@ -18,6 +18,7 @@ from .._arguments import (
     per_axis,
 )
 from .._primitives.reduce import move_rows
+from .._recording import is_recording, with_rows
 from .._torch.tracing import untraced_if_live
 from ._operands import Batched, check_batched, check_sparse, is_field
 
@@ -44,7 +45,7 @@ def prune(x: Batched, mask: torch.Tensor) -> Batched:
     check_batched(x, "prune")
     given: Any = x
     if is_field(x):
-        return given[checked_mask(mask, len(x))]
+        return given[checked_mask(mask, x.shape[0])]
     sites, rows = given._sites.live().select(mask)
     return given._on_sites(sites, move_rows(x.features, rows))
 
@@ -63,13 +64,18 @@ def topk_mask(x: SparseTensor, scores: torch.Tensor, k: Ints) -> torch.Tensor:
     """
     check_sparse(x, "top-k pruning")
     scores = as_tensor(scores, "scores").detach()
-    if scores.shape not in ((len(x),), (len(x), 1)) or scores.is_complex():
+    count = x.shape[0]
+    if is_recording():
+        scores = with_rows(scores, count, "scores must have one entry per row")
+    if scores.shape[:1] != (count,) or scores.shape[1:] not in ((), (1,)) or scores.is_complex():
         raise ValueError(f"scores must be real [{len(x)}], one per row; got {describe(scores)}")
     check_device(scores, "scores", x.device, "the sites are")
     if has_axes(k) and (entries := len(cast(Sized, k))) != x.batch_size:
         raise ValueError(f"k has {entries} entries for {x.batch_size} batch items")
     limits = torch.tensor(
-        per_axis(k, x.batch_size, "k", 0, MAX_ROWS), dtype=torch.int64, device=x.device
+        per_axis(k, x.batch_size if has_axes(k) else 1, "k", 0, MAX_ROWS),
+        dtype=torch.int64,
+        device=x.device,
     )
     scores = scores.flatten()
     order = scores.argsort(descending=True, stable=True)
@@ -77,9 +83,10 @@ def topk_mask(x: SparseTensor, scores: torch.Tensor, k: Ints) -> torch.Tensor:
         stable=True
     )
     items = items // 2
-    starts, _ = x._items().listed_groups()
-    mask = torch.empty(len(x), dtype=torch.bool, device=x.device)
-    mask[order[regrouped]] = torch.arange(len(x), device=x.device) - starts[items] < limits[items]
+    counts = x._items().counts(x.device)[:, 0]
+    ranks = torch.arange(count, device=x.device) - (counts.cumsum(0) - counts)[items]
+    mask = torch.empty(count, dtype=torch.bool, device=x.device)
+    mask[order[regrouped]] = ranks < (limits[items] if has_axes(k) else limits)
     return mask
 
 

@@ -12,6 +12,7 @@ from .._coords.geometry import Geometry, output_stride
 from .._coords.grid import Cells, check_same_space
 from .._coords.live import LiveSites, insert
 from .._coords.sites import Sites
+from .._recording import item_count
 from ..key import CoordinateKey
 
 if TYPE_CHECKING:
@@ -46,9 +47,9 @@ def _at_coordinates(source: LiveSites, coordinates: object, stride: Cells) -> Li
     rows = int32_coordinates(coordinates)
     if rows.shape[1] != 1 + len(stride):
         raise ValueError(f"got {rows.shape[1] - 1}D sites for a {len(stride)}D input")
-    items = max(source.batch_size, int(rows[:, 0].max()) + 1 if len(rows) else 0)
+    items = torch.sym_max(source.batch_size, item_count(rows[:, 0]))
     grid = source.grid._replace(stride=stride, batch_size=items, bounds=None)
-    sites, first, _ = insert(source.manager, rows, grid, False, source)
+    sites, first, _ = insert(source.manager, rows, grid, False, source, distinct=True)
     if first is not None:
         raise ValueError(f"the {len(rows)} given sites hold only {sites.rows} distinct ones")
     return sites

@@ -12,8 +12,10 @@ from .._arguments import check_same_channels
 from .._backends import native
 from .._coords.grid import check_same_grid
 from .._coords.live import unite
+from .._coords.row_map import RowMap
 from .._coords.sites import Sites
 from .._primitives.reduce import move_rows
+from .._recording import is_recording, required, with_rows
 from .._torch.tracing import untraced_if_live
 from ..key import key_of
 from ._operands import Rows, check_sparse, features_of, is_field, is_sparse, like
@@ -84,6 +86,15 @@ def union(*tensors: SparseTensor | Sequence[SparseTensor]) -> SparseTensor:
     return aligned[0].with_features(total if len(aligned) > 1 else total.clone())
 
 
+def same_sites_moved(features: torch.Tensor, found: RowMap) -> torch.Tensor:
+    """For a recording: the features in the order of the sources of `found`, a map between two sets
+    that must have the same sites when the file runs."""
+    assert found.targets is not None
+    message = "tensors that are joined row by row must have the same sites"
+    features = required(with_rows(features, found.source_rows, message), found.targets >= 0, message)
+    return features.index_select(0, found.targets)
+
+
 def features_at(sites: Sites, x: SparseTensor) -> torch.Tensor:
     """The features of `x` in the row order of `sites`, which must be the same sites."""
     if x._sites == sites:
@@ -92,6 +103,8 @@ def features_at(sites: Sites, x: SparseTensor) -> torch.Tensor:
     check_same_grid(wanted.grid, given.grid)
     found = wanted.cell_map(given)
     assert found.targets is not None
+    if is_recording():
+        return same_sites_moved(x.features, found)
     if given.rows != wanted.rows or bool((found.targets < 0).any()):
         raise ValueError(
             f"the tensors have different sites ({wanted.rows} and {given.rows} rows); "
@@ -108,6 +121,8 @@ def features_on(x: Any, other: Any) -> torch.Tensor:
     if is_sparse(x):
         return features_at(x._sites, other)
     features, rows = features_of(other), features_of(x).shape[0]
+    if is_recording():
+        features = with_rows(features, rows, "the operands must have the same number of rows")
     if features.shape[0] != rows or (is_field(x) and not x._same_points(other)):
         raise ValueError(
             f"the operands are on different points ({rows} and {features.shape[0]} rows)"

@@ -117,7 +117,7 @@ def _onto_sites(field: TensorField, key: CoordinateKey, reduce: str) -> SparseTe
     rows = point_map(field, key)
     if reduce != "first":
         return field._voxel_tensor(key, reduce_rows(field.features, rows, reduce))
-    firsts = RowMap(rows.earliest(1).view(-1), None, len(field), len(key), (1, 1))
+    firsts = RowMap(rows.earliest(1).view(-1), None, rows.source_rows, rows.target_rows, (1, 1))
     return field._voxel_tensor(key, move_rows(field.features, firsts))
 
 
@@ -176,12 +176,12 @@ def voxelize(
     rows, features = cell_rows(field.batch, cells), field.features
     if grid.bounds is not None:
         kept = inside(cells, grid).nonzero()[:, 0].int().to(rows.device)
-        selection = RowMap(kept, None, len(field), len(kept), (1, 1))
+        selection = RowMap(kept, None, field.shape[0], kept.shape[0], (1, 1))
         rows, features = rows[kept], move_rows(features, selection)
     voxels, first, inverse = insert_cells(manager, rows, grid)
     key = key_of(voxels)
     if grid.bounds is None and inverse is not None:
-        field._voxels(key)["rows"] = RowMap(None, inverse, len(field), len(key))
+        field._voxels(key)["rows"] = RowMap(None, inverse, field.shape[0], voxels.rows)
     merged = merge_rows(features, first, inverse, reduce)
     # Never the field's own tensor, which a layer that works in place would change.
     return field._voxel_tensor(key, merged.clone() if merged is field.features else merged)
@@ -194,7 +194,7 @@ def point_map(field: TensorField, key: CoordinateKey) -> RowMap:
 
     def build() -> RowMap:
         queries = cell_rows(field.batch, grid_positions(field, sites.grid).floor())
-        return RowMap(None, sites.locate(queries), len(field), len(key))
+        return RowMap(None, sites.locate(queries), field.shape[0], sites.rows)
 
     return cached(field._voxels(key), "rows", build)
 

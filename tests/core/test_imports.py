@@ -13,10 +13,10 @@ from sparseengine import _compat_api
 PACKAGE = Path(se.__file__).parent
 # A part may import the parts before it in this list, and no others.
 LAYERS = [
-    "_version", "_C", "_arguments", "_stored", "_torch", "_backends", "kernel_shape", "_coords",
-    "_primitives", "kernel_map", "key", "manager", "functional", "_tensor_base", "tensor", "field",
-    "batching", "amp", "nn", "fusion", "_quantization", "deploy", "ops", "io", "tiling", "models",
-    "segmentation", "_compat_api", "compat", "_cli", "__main__",
+    "_version", "_C", "_recording", "_arguments", "_stored", "_torch", "_backends", "kernel_shape",
+    "_coords", "_primitives", "kernel_map", "key", "manager", "functional", "_tensor_base",
+    "tensor", "field", "batching", "amp", "nn", "fusion", "_quantization", "ops", "io", "deploy",
+    "tiling", "models", "segmentation", "_compat_api", "compat", "_cli", "__main__",
 ]  # fmt: skip
 
 

@@ -20,8 +20,7 @@ namespace {
 constexpr auto kSpinTime = std::chrono::milliseconds(1);
 constexpr auto kNapTime = std::chrono::milliseconds(50);
 
-using GompParallel = void (*)(void (*)(void*), void*, unsigned, unsigned);
-GompParallel gomp_parallel = nullptr;
+ThreadPool borrowed_pool = nullptr;
 
 bool forked = false;
 [[maybe_unused]] const int fork_handler = pthread_atfork(nullptr, nullptr, [] { forked = true; });
@@ -100,18 +99,16 @@ void parallel_for(int threads, int64_t count, Callback<int64_t, int> task) {
     return;
   }
   Job job{count, task};
-  if (gomp_parallel) {
+  if (borrowed_pool) {
     // Always the whole team: libgomp ends and restarts threads when the team's size changes.
-    gomp_parallel(work, &job, threads, 0);
+    borrowed_pool(work, &job, threads, 0);
   } else {
     work_on_new_threads(threads, job);
   }
   if (job.error) std::rethrow_exception(job.error);
 }
 
-void borrow_openmp(std::uintptr_t address) {
-  gomp_parallel = reinterpret_cast<GompParallel>(address);
-}
+void borrow_pool(ThreadPool pool) { borrowed_pool = pool; }
 
 bool is_forked_child() { return forked; }
 

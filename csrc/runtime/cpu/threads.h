@@ -27,9 +27,12 @@ class Callback {
 // It polls between tasks; a task that can take long calls poll_interrupt itself.
 void parallel_for(int threads, int64_t count, Callback<int64_t, int> task);
 
-// Borrows the program's OpenMP pool through the address of its GOMP_parallel; a second pool would
-// spin against the first. With address 0, each parallel_for starts threads of its own.
-void borrow_openmp(std::uintptr_t gomp_parallel);
+// Calls work(job) `threads` times, at once if it can, and waits. GOMP_parallel is such a function.
+using ThreadPool = void (*)(void (*work)(void*), void* job, unsigned threads, unsigned flags);
+
+// Borrows the program's threads; a second pool would spin against the first. With null, each
+// parallel_for starts threads of its own.
+void borrow_pool(ThreadPool pool);
 
 // OpenMP's threads do not survive a fork, and a child that waits for them hangs.
 bool is_forked_child();

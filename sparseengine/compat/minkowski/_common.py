@@ -12,7 +12,7 @@ import torch
 from torch import nn
 
 from ... import __version__
-from ..._compat_api import checks
+from ..._compat_api import checks, recording
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -85,7 +85,10 @@ def floored(values: torch.Tensor) -> torch.Tensor:
     if not values.is_floating_point():
         return values
     whole = values.detach().floor()
-    if whole.numel():
+    if recording.is_recording():
+        fits = (whole >= -(2.0**31)) & (whole < 2.0**31)
+        whole = recording.required(whole, fits, "coordinates must be finite and fit int32")
+    elif whole.numel():
         low, high = torch.stack(whole.aminmax()).tolist()
         if not -(2**31) <= low <= high < 2**31:
             raise ValueError(

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from ..._compat_api import Cells, checks, scatter_dense
+from ..._compat_api import Cells, checks, recording, scatter_dense
 from ._common import axis_values
 from ._key import CoordinateMapKey
 
@@ -17,6 +17,10 @@ def _corner(key: CoordinateMapKey, value: Any, name: str) -> torch.Tensor:
     """int64 [1, D]"""
     if isinstance(value, torch.Tensor):
         value = value.flatten() if value.ndim else value
+        if recording.is_recording():
+            given = value.long().expand(1, len(key._stride))
+            aligned = given % given.new_tensor(_steps(key)) == 0
+            return recording.required(given, aligned, f"{name} must be a multiple of the tensor stride")
     corner = axis_values(value, len(key._stride), name, checks.INT32_MIN)
     if any(at % step for at, step in zip(corner, _steps(key), strict=True)):
         raise ValueError(
@@ -31,6 +35,9 @@ def _steps(key: CoordinateMapKey) -> Cells:
 
 def _least(key: CoordinateMapKey) -> torch.Tensor:
     sites = key._set.coordinates()[:, 1:].long()
+    if recording.is_recording():  # The first site, or else zeros, stands in for a row.
+        spare = torch.cat([sites, sites.new_zeros(1, sites.shape[1])])[:1]
+        return torch.cat([sites, spare]).amin(0, keepdim=True)
     return sites.amin(0, keepdim=True) if len(sites) else sites.new_zeros(1, sites.shape[1])
 
 
@@ -39,9 +46,12 @@ def _indices(
 ) -> tuple[torch.Tensor, Cells]:
     """int64 [1 + D, rows] and (batch size, *size), which is checked to hold them."""
     indices = key._set.coordinates().long()
-    indices[:, 1:] -= corner
+    indices = torch.cat([indices[:, :1], indices[:, 1:] - corner], 1)
     if contract:
         indices //= indices.new_tensor((1, *_steps(key)))
+    if recording.is_recording():  # `scatter_dense` then checks that they fit.
+        sizes = [recording.item_count(axis) for axis in indices.unbind(1)[1:]]
+        return indices.T, shape or (key._sites.batch_size, *sizes)
     if not len(indices):
         return indices.T, shape or (key._sites.batch_size, *[0] * len(key._stride))
     low, high = (side.tolist() for side in indices.aminmax(dim=0))

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from ... import nn
-from ..._compat_api import add_tensor_kind, checks, divided, float_weight, same_points, sites_of
+from ..._compat_api import add_tensor_kind, add_tensor_parts, checks, divided, float_weight, same_points, sites_of
 from ...field import TensorField as NativeField
 from ...kernel_shape import KernelShape
 from ...key import CoordinateKey
@@ -19,7 +19,7 @@ from ._enums import RegionType, SparseTensorQuantizationMode
 from ._manager import CoordinateManager, planned_manager
 from ._points import Points
 from ._tensor_base import Tensor, check_rows
-from ._tensors import SparseTensor, field_on, sparse_on
+from ._tensors import SparseTensor, TensorField, field_on, sparse_on
 from .MinkowskiKernelGenerator import region_shape
 
 
@@ -117,6 +117,15 @@ def _planned_input(x: NativeTensor) -> SparseTensor:
 
 
 add_tensor_kind("MinkowskiEngine", SparseTensor, _plan_input, _planned_input)
+
+
+def _exported_input(x: Tensor, features: torch.Tensor, coordinates: torch.Tensor) -> Tensor:
+    kind = SparseTensor if isinstance(x, SparseTensor) else TensorField
+    manager = CoordinateManager(x.D)  # Never the shared one.
+    return kind(features, coordinates, x.tensor_stride, None, manager, x.quantization_mode)
+
+
+add_tensor_parts(Tensor, "coordinates", _exported_input)
 
 
 def _offsets(layer: Any) -> np.ndarray:

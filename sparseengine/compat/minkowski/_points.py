@@ -29,7 +29,7 @@ def native_points(coordinates: object) -> TensorField:
             f"coordinates must be [N, 1 + D], batch index first; got {checks.describe(rows)}"
         )
     batch = floored(rows[:, 0].round()) if rows.is_floating_point() else rows[:, 0]
-    return TensorField(torch.empty(len(rows), 0, device=rows.device), rows[:, 1:], batch)
+    return TensorField(torch.empty(rows.shape[0], 0, device=rows.device), rows[:, 1:], batch)
 
 
 class Points:
@@ -47,7 +47,7 @@ class Points:
 
     @property
     def rows(self) -> int:
-        return len(self.field)
+        return self.field.shape[0]
 
     @property
     def device(self) -> torch.device:
@@ -69,7 +69,7 @@ class Points:
         """Carries each point to the row whose cell holds it, if there is one."""
         for key, _, inverse in self.voxels.values():
             if inverse is not None and key._sites == sites:
-                return RowMap(None, inverse, len(self), len(sites))
+                return RowMap(None, inverse, self.rows, sites_of(sites).rows)
         return point_map(self.field, sites)
 
 

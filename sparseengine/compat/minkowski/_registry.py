@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import weakref
 from collections.abc import MutableMapping, Sequence
@@ -16,6 +17,7 @@ from ..._compat_api import (
     insert,
     item_origins,
     key_of,
+    recording,
     scaled,
     tracing,
     unite,
@@ -23,7 +25,7 @@ from ..._compat_api import (
 )
 from ...key import CoordinateKey
 from ...manager import CoordinateManager
-from ._common import axis_values, site_rows
+from ._common import axis_values, floored, site_rows
 from ._key import CoordinateMapKey, Family, bound_key, check_key
 from ._maps import expanded_sites, floored_sites
 from ._points import Points
@@ -38,9 +40,11 @@ _FOR_PLANS = CoordinateManager()  # A tracer cannot make one.
 def _grid_of(rows: torch.Tensor, stride: Cells) -> Cells:
     """The stride, if the rows lie on its grid; else the finest grid."""
     finest = (1,) * len(stride)
-    if stride == finest or 0 in stride or bool((rows[:, 1:] % rows.new_tensor(stride)).any()):
+    if stride == finest or 0 in stride:
         return finest
-    return stride
+    # An exported file refuses rows that do not.
+    is_off = not recording.is_recording() and bool((rows[:, 1:] % rows.new_tensor(stride)).any())
+    return finest if is_off else stride
 
 
 class Registry:
@@ -115,20 +119,20 @@ class Registry:
 
     @tracing.untraced
     def _insert(
-        self, coordinates: Any, stride: Cells, name: str = "", batch_size: int = -1
+        self, coordinates: Any, stride: Cells, name: str = "", batch_size: int = -1, distinct: bool = False
     ) -> Insertion:
         rows = site_rows(coordinates)
         if rows.shape[1] != 1 + self.D:
             raise ValueError(f"got {rows.shape[1] - 1}D coordinates for a manager of D={self.D}")
-        sites, first, inverse = insert(self._native, rows, Grid(_grid_of(rows, stride), batch_size))
+        grid = Grid(_grid_of(rows, stride), batch_size)
+        sites, first, inverse = insert(self._native, rows, grid, distinct=distinct)
         return self._register(stride, key_of(sites), name), first, inverse
 
     def _voxels(self, points: Points, stride: Cells, name: str = "") -> Insertion:
         """The cells that hold a field's points, in order of first occurrence."""
         if name or stride not in points.voxels:
             field = points.field
-            cells = site_rows(torch.cat([field.points[:, :1].detach(), field.points], 1))
-            cells[:, 0] = field.batch
+            cells = site_rows(torch.cat([field.batch[:, None], floored(field.points)], 1))
             if max(stride) > 1:
                 cells -= cells % cells.new_tensor((1, *stride))
             made = self._insert(cells, stride, name, field.batch_size)
@@ -153,6 +157,7 @@ class Registry:
         if (
             known is not None
             and rows.is_live
+            and not recording.is_recording()
             and (len(known), known.device) != (rows.batch_size, rows.device)
         ):
             family = self._family(f"origin-{rows.batch_size}-{rows.device}")
@@ -168,7 +173,7 @@ class Registry:
         if isinstance(mask, torch.Tensor):
             mask = mask.to(key._sites.device, torch.bool if mask.dtype == torch.uint8 else None)
             # `scores.squeeze() > 0` has no axis left when there is one row.
-            mask = mask.flatten() if mask.shape in ((), (len(key._sites), 1)) else mask
+            mask = mask.flatten() if mask.ndim == 0 or mask.shape[1:] == (1,) else mask
         sites, rows = key._set.live().select(mask)
         return self._fresh_family("pruned").add(key._stride, key_of(sites)), rows
 
@@ -178,9 +183,8 @@ class Registry:
         strides = {sites.stride for sites in sets}
         if len(strides) > 1 and all(len(stride) == self.D for stride in strides):
             lists = [sites.coordinates() for sites in sets]
-            grid = Grid(
-                _grid_of(torch.cat(lists), keys[0]._stride), max(s.batch_size for s in sets)
-            )
+            batch_size = functools.reduce(torch.sym_max, [sites.batch_size for sites in sets])
+            grid = Grid(_grid_of(torch.cat(lists), keys[0]._stride), batch_size)
             sites, maps = unite_rows(self._native, lists, grid)
         else:
             sites, maps = unite(self._native, sets)

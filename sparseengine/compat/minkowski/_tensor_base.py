@@ -54,7 +54,8 @@ class Tensor(tracing.HasCoordinates):
                     f"coordinates must be [N, 1 + D], batch index first; "
                     f"got {checks.describe(coordinates)}"
                 )
-            checks.row_features(features, coordinates.shape[0], features.device, "coordinates")
+            rows = coordinates.shape[0]
+            features = checks.row_features(features, rows, features.device, "coordinates")
             manager = manager or default_manager(coordinates.shape[1] - 1, algorithm)
         self._manager = check_manager(manager)
         return features, coordinates

@@ -14,7 +14,9 @@ from ..._compat_api import (
     features_field,
     merge_rows,
     move_rows,
+    recording,
     reduce_rows,
+    same_sites_moved,
     same_points,
     tracing,
 )
@@ -81,7 +83,8 @@ class SparseTensor(Tensor):
             self._key = self._manager._bound(check_key(coordinate_map_key, "coordinate_map_key"))
         else:
             stride = axis_values(tensor_stride, self._manager.D, "tensor_stride", 0)
-            self._key, self._first, self._inverse = self._manager._insert(rows, stride)
+            self._key, self._first, self._inverse = self._manager._insert(
+ rows, stride, distinct=quantization_mode is Mode.NO_QUANTIZATION)
             if quantization_mode is not Mode.NO_QUANTIZATION:
                 # Never the caller's own tensor, which layers that work in place would change.
                 merged = merge_rows(features, self._first, self._inverse, reduce)
@@ -188,7 +191,7 @@ class SparseTensor(Tensor):
     def _per_given_row(self, values: torch.Tensor) -> torch.Tensor:
         if self._inverse is None:
             return values.clone()
-        return move_rows(values, RowMap(self._inverse, None, len(self), len(self._inverse)))
+        return move_rows(values, RowMap(self._inverse, None, self.shape[0], self._inverse.shape[0]))
 
 
 @features_field("_F")
@@ -260,7 +263,7 @@ class TensorField(Tensor):
         cells = points.cells(key._sites)
         if reduce != "first":
             return sparse_on(key, self._manager, reduce_rows(features, cells, reduce))
-        rows = RowMap(cells.earliest(1)[:, 0], None, len(points), len(key._sites))
+        rows = RowMap(cells.earliest(1)[:, 0], None, points.rows, key._set.rows)
         return sparse_on(key, self._manager, move_rows(features, rows))
 
     def splat(self) -> SparseTensor:
@@ -306,6 +309,8 @@ def features_on(x: Tensor, other: object) -> torch.Tensor:
     if other._key._set == x._key._set:
         return other._F
     if isinstance(x, SparseTensor) and isinstance(other, SparseTensor):
+        if x._key._stride == other._key._stride and recording.is_recording():
+            return same_sites_moved(other._rows(), cell_map(x._key, other._key))
         if x._key._stride == other._key._stride and len(x) == len(other):
             rows = cell_map(x._key, other._key)
             if rows.listed().shape[1] == len(x):

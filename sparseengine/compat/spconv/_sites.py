@@ -23,6 +23,7 @@ from ..._compat_api import (
     key_of,
     merge_rows,
     move_rows,
+    recording,
     sites_of,
     tracing,
 )
@@ -81,7 +82,7 @@ def new_grid(indices: torch.Tensor, shape: Any, batch_size: int) -> Grid:
 
     def within(bounds: tuple[Cells, Cells] | None) -> Grid:
         space = core.Grid((1,) * ndim, size, bounds)
-        sites, first, inverse = insert(CoordinateManager(), rows, space)
+        sites, first, inverse = insert(CoordinateManager(), rows, space, distinct=True)
         return Grid(key_of(sites), upper, first, inverse, bounds is None)
 
     try:
@@ -165,6 +166,7 @@ class Sites(tracing.HasCoordinates):
         grid = None if owner is None or owner is self else owner._grid
         if not (
             grid
+            and not recording.is_recording()
             and (grid.shape, grid.key.batch_size) == (shape, batch_size)
             and grid.key.device == indices.device
             and torch.equal(grid.indices().to(indices.dtype), indices)

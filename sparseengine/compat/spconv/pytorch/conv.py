@@ -16,6 +16,7 @@ from ...._compat_api import (
     convolve,
     float_weight,
     fusing,
+    recording,
     tracing,
 )
 from ...cumm.tensorview.gemm import Activation
@@ -165,7 +166,8 @@ class SparseConvolution(WindowLayer, _Convolution):
         weight = self.weight
         if isinstance(weight, WeightStandIn):
             return weight
-        if self.conv1x1 or torch.is_grad_enabled() or not weight.is_contiguous():
+        is_strided = not (self.conv1x1 or torch.is_grad_enabled() or recording.is_recording())
+        if not (is_strided and weight.is_contiguous()):
             return self._native_weight().unsqueeze(2)
         # One view in place of three, each of which costs as much as a small convolution.
         shape = weight.shape

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from ...._compat_api import checks, dense_rows, features_field, scatter_dense, tracing
+from ...._compat_api import checks, dense_rows, features_field, recording, scatter_dense, tracing
 from .._sites import Grid, Sites, sites_for
 from .._windows import IndiceData
 from ..core import ConvAlgo
@@ -162,13 +162,17 @@ class SparseConvTensor(tracing.HasCoordinates):
         if indices is not None and indices.device != features.device:
             self.indices = indices.to(features.device)
         grid = self._sites.grid(self.spatial_shape, self.batch_size)
-        if features.shape[0] != grid.rows or indices is None:
+        if recording.is_recording():
+            self._features = checks.row_features(features, grid.rows, grid.key.device, "indices")
+        elif features.shape[0] != grid.rows or indices is None:
             checks.row_features(features, grid.rows, grid.key.device, "indices")
         return grid
 
     def _addend(self, other: object) -> Any:
         if not isinstance(other, SparseConvTensor):
             return other if isinstance(other, (torch.Tensor, numbers.Real)) else None
+        if recording.is_recording():
+            return recording.with_rows(other._features, self._features.shape[0], "`+` adds row by row")
         if other._features.shape[0] != self._features.shape[0]:
             raise ValueError(
                 f"`+` adds row by row, but got {len(self._features)} and {len(other._features)} "

@@ -7,7 +7,7 @@ import functools
 import torch
 
 from .... import _compat_api as core
-from ...._compat_api import checks, key_of, reduce_rows, tracing, unite_rows
+from ...._compat_api import RowMap, checks, insert, key_of, recording, reduce_rows, tracing, unite_rows
 from .._sites import Grid, Sites
 from .core import SparseConvTensor, _check_sparse
 
@@ -42,12 +42,33 @@ def sparse_add(*tens: SparseConvTensor) -> SparseConvTensor:
     key = key_of(united)
     parts = (reduce_rows(x.features, rows) for x, rows in zip(tens, maps, strict=True))
     total = functools.reduce(torch.add, parts)
+    if recording.is_recording():
+        if all(grid.key == grids[0].key for grid in grids):
+            return tens[0].replace_feature(functools.reduce(torch.add, [x.features for x in tens]))
+        order = _recorded_order(maps)
+        made = insert(united.manager, united.coordinates()[order], space, distinct=True)
+        return _on_new_sites(tens[0], total[order], Grid(key_of(made.sites), shape))
     for x, grid, rows in zip(tens, grids, maps, strict=True):
         if grid.rows == len(grid.key) == len(key):
             return x.replace_feature(reduce_rows(total, rows.reverse()))
-    result = tens[0].replace_feature(total)
-    result._sites, result.indice_dict = Sites(grid=Grid(key, shape)), {}
+    return _on_new_sites(tens[0], total, Grid(key, shape))
+
+
+def _on_new_sites(x: SparseConvTensor, features: torch.Tensor, grid: Grid) -> SparseConvTensor:
+    result = x.replace_feature(features)
+    result._sites, result.indice_dict = Sites(grid=grid), {}
     return result
+
+
+def _recorded_order(maps: list[RowMap]) -> torch.Tensor:
+    """The rows of the union in the order of the first operand that has them all, or else sorted."""
+    count = maps[0].target_rows
+    order = ranks = torch.arange(count)
+    for rows in reversed(maps):
+        assert rows.targets is not None
+        has_all = recording.as_scalar(rows.source_rows) == recording.as_scalar(count)
+        order = torch.cat([rows.targets.long(), ranks])[ranks].where(has_all, order)
+    return order
 
 
 sparse_add_hash_based = sparse_add

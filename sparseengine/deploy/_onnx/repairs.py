@@ -1,0 +1,64 @@
+"""Standard nodes in place of those that torch's exporter lacks, or that ONNX Runtime gets wrong."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import onnx_ir as ir
+import torch
+from onnxscript import opset18 as op
+
+from .graph import INT64, Graph, Value
+
+
+def _stable_sort(self: Any, stable: bool = True, dim: int = -1, descending: bool = False) -> Any:
+    keys = self
+    if self.dtype.is_floating_point():  # As in torch, NaN sorts above all numbers.
+        keys = op.Where(op.IsNaN(self), op.CastLike(float("inf"), self), self)
+    count = op.Gather(op.Shape(self), op.Constant(value_ints=[dim]))
+    _, order = op.TopK(keys, count, axis=dim, largest=int(descending))
+    return op.GatherElements(self, order, axis=dim), order
+
+
+def _sign_bit(self: Any) -> Any:
+    zero = op.CastLike(0.0, self)
+    return op.Or(op.Less(self, zero), op.Less(op.Reciprocal(self), zero))  # The second finds -0.
+
+
+TRANSLATIONS: dict[Any, Any] = {
+    torch.ops.aten.sort.stable: _stable_sort,
+    torch.ops.prims.signbit.default: _sign_bit,
+}
+
+
+def _with_wide_indices(operator: str) -> Callable[..., Value]:
+    def form(g: Graph, data: Value, indices: Value, *rest: Value, **attributes: Any) -> Value:
+        return g.node(operator, data, indices.to(INT64), *rest, **attributes)
+
+    return form
+
+
+def _accumulate(g: Graph, data: Value, indices: Value, updates: Value, *, reduction: str) -> Value:
+    """As `ScatterND`, whose threads lose terms where indices repeat."""
+    sizes, depth = g.Shape(data), indices.size(-1)
+    leading, indices = sizes.part(0, depth), indices.to(INT64)
+    fits = (indices >= -leading) & (indices < leading)
+    indices = g.require(indices, fits, "an index is out of range") % leading
+    # How many rows each step of an index skips: the product of the later sizes.
+    axes = g.Range(0, depth, 1)
+    steps = g.ReduceProd(g.Where(axes > axes.unsqueeze(1), leading, 1), [1], keepdims=0)
+    rows = g.ReduceSum(indices * steps, [-1], keepdims=0).reshape(-1, 1)
+    count, width = (g.ReduceProd(part, keepdims=0) for part in (leading, sizes.part(depth)))
+    terms = updates.reshape(rows.size(), width)
+    places = g.Expand(rows, g.Shape(terms))
+    total = g.ScatterElements(data.reshape(count, width), places, terms, reduction=reduction)
+    return g.Reshape(total, sizes, allowzero=1)
+
+
+def repair_for(node: ir.Node) -> Callable[..., Value] | None:
+    if node.op_type not in ("GatherND", "ScatterND"):
+        return None
+    if node.attributes.get_string("reduction", "none") != "none":
+        return _accumulate
+    return _with_wide_indices(node.op_type)
