@@ -5,8 +5,8 @@ PYTHON := $(VENV)/bin/python
 INSTALL := $(PYTHON) -m pip install --quiet --constraint constraints.txt
 # Two processes share the tests, so idle OpenMP threads must not spin. ARGS="-n 0" uses one.
 PYTEST := OMP_WAIT_POLICY=passive $(PYTHON) -m pytest -q -n 2 --dist worksteal
-NATIVE_SOURCES := $(shell find csrc -type f | sort)
-FORMATTED_SOURCES := $(NATIVE_SOURCES) $(wildcard tests/native/*.cpp tests/native/*.h)
+NATIVE_SOURCES := $(shell find csrc -type f ! -name CMakeLists.txt | sort)
+FORMATTED_SOURCES := $(NATIVE_SOURCES) $(wildcard tests/native/*.cpp tests/native/*.h examples/onnx/*.cpp)
 
 # The CUDA module takes minutes to compile and is of no use without a card.
 ifeq ($(shell nvidia-smi -L 2>/dev/null | grep -c GPU),0)
@@ -19,7 +19,7 @@ demo: $(VENV)/.built
 	$(PYTHON) -m sparseengine train $(ARGS)
 
 test: $(VENV)/.built $(VENV)/.extra-test
-	$(PYTEST) -m "not slow and not large" $(ARGS)
+	$(PYTEST) -m "not slow and not onnx and not large" $(ARGS)
 
 test-slow: $(VENV)/.built $(VENV)/.extra-test
 	$(PYTEST) -m "slow and not large" $(ARGS)
@@ -33,7 +33,7 @@ NATIVE_BUILD ?= build/native
 NATIVE_FLAGS ?= -O1
 NATIVE_TESTS := $(patsubst %.cpp,$(NATIVE_BUILD)/%,$(wildcard tests/native/*.cpp))
 NATIVE_OBJECTS := $(patsubst %.cpp,$(NATIVE_BUILD)/%.o,\
-  $(filter-out csrc/bindings/%,$(filter %.cpp,$(NATIVE_SOURCES))))
+  $(filter-out csrc/bindings/% csrc/onnx/%,$(filter %.cpp,$(NATIVE_SOURCES))))
 JOBS ?= $(or $(MAX_JOBS),$(shell getconf _NPROCESSORS_ONLN))
 
 native-test:
@@ -65,7 +65,7 @@ format: $(VENV)/.extra-lint
 	$(VENV)/bin/clang-format -i $(FORMATTED_SOURCES)
 
 bench: $(VENV)/.built
-	$(PYTHON) -m benchmarks $(ARGS)
+	$(PYTHON) -m benchmarks $(addprefix --onnx-library ,$(wildcard $(ONNX_LIBRARY))) $(ARGS)
 
 # The native tests under ASan and UBSan (GCC on Linux), in a copy so that the usual build stays.
 SANITIZED ?= tests/core tests/ops tests/test_fusion.py
@@ -105,4 +105,4 @@ $(VENV)/.extra-%: pyproject.toml constraints.txt | $(VENV)/.built
 	$(INSTALL) --requirement $@.txt
 	@touch $@
 
--include gpu.mk
+-include gpu.mk onnx.mk

@@ -18,7 +18,16 @@ from .timing import best_seconds, print_header, print_row
 from .worker import Result, measure
 from .workloads import OURS_ALONE, WORK, useful_flops
 
-PARTS = ("engines", "conditions", "operations", "overhead", "segments", "neighbours", "transformer", "onnx")  # fmt: skip
+PARTS = (
+    "engines",
+    "conditions",
+    "operations",
+    "overhead",
+    "segments",
+    "neighbours",
+    "transformer",
+    "onnx",
+)
 
 
 def _ms(seconds: float | None) -> str:

@@ -39,7 +39,12 @@ def report(voxels: np.ndarray, library: Path | None, rounds: int) -> None:
     widths, (eager_seconds, eager_peak, eager_start) = print_header(columns, 27), results[0]
     for name, (seconds, peak, start) in zip(sides, results, strict=True):
         ratios = seconds / eager_seconds, (peak - start) / (eager_peak - eager_start)
-        cells = f"{seconds * 1e3:,.0f}", f"{ratios[0]:.2f}", f"{peak - start:,.0f}", f"{ratios[1]:.2f}"
+        cells = (
+            f"{seconds * 1e3:,.0f}",
+            f"{ratios[0]:.2f}",
+            f"{peak - start:,.0f}",
+            f"{ratios[1]:.2f}",
+        )
         print_row([name, *cells], widths)
 
 

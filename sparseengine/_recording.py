@@ -83,7 +83,7 @@ def as_scalar(size: int) -> Tensor:
 
 
 def required(value: Tensor, holds: Tensor, message: str) -> Tensor:
-    """`value`, or an error unless all of `holds` is true. It is checked only if the result is used."""
+    """`value`, or an error unless all of `holds` is true. Only using it keeps the check."""
     return node("Require", [value, holds], (value.dtype, value.shape), message=message)[0]
 
 
@@ -92,7 +92,9 @@ def with_rows(value: Tensor, rows: int, message: str) -> Tensor:
     if torch.fx.experimental.symbolic_shapes.statically_known_true(value.shape[0] == rows):
         return value
     holds = as_scalar(value.shape[0]) == as_scalar(rows)
-    return node("Require", [value, holds], (value.dtype, [rows, *value.shape[1:]]), message=message)[0]
+    return node(
+        "Require", [value, holds], (value.dtype, [rows, *value.shape[1:]]), message=message
+    )[0]
 
 
 def item_count(indices: Tensor) -> int:

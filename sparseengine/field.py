@@ -72,7 +72,9 @@ def _checked_points(value: object) -> torch.Tensor:
 def _recorded_batch(batch: torch.Tensor, rows: int, size: int | None) -> tuple[torch.Tensor, int]:
     batch = with_rows(batch, rows, "batch must have one entry per point")
     is_known = (batch >= 0) & (batch < (MAX_BATCH_SIZE if size is None else size))
-    batch = required(batch, is_known, "batch indices must be from 0 to the batch size less one").int()
+    batch = required(
+        batch, is_known, "batch indices must be from 0 to the batch size less one"
+    ).int()
     return batch, item_count(batch) if size is None else size
 
 
@@ -157,7 +159,9 @@ class TensorField(TensorBase):
         batch_size: int | None = None,
     ) -> None:
         self._points = _checked_points(points)
-        self._features = row_features(features, self._points.shape[0], self._points.device, "points")
+        self._features = row_features(
+            features, self._points.shape[0], self._points.device, "points"
+        )
         self._batch, self._batch_size = _checked_batch(batch, self._points, batch_size)
         self._views: dict[Any, Any] = {}  # Shared by the fields that with_features makes.
 

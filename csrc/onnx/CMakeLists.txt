@@ -5,7 +5,7 @@ project(sparseengine_onnx LANGUAGES CXX)
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
 endif()
-find_path(ONNXRUNTIME_INCLUDE_DIR onnxruntime_cxx_api.h REQUIRED
+find_path(ONNXRUNTIME_INCLUDE_DIR onnxruntime_c_api.h REQUIRED
   PATH_SUFFIXES onnxruntime onnxruntime/core/session)
 find_package(Threads REQUIRED)
 

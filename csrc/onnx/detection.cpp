@@ -6,7 +6,7 @@ namespace se::onnx {
 namespace {
 
 int64_t limit(const Attributes& attributes, const char* name) {
-  const int64_t value = attributes.get<int64_t>(name);
+  const int64_t value = attributes.integer(name);
   require(value >= 0 && value <= kMaxRows, name, " must be from 0 to ", kMaxRows);
   return value;
 }
@@ -28,8 +28,9 @@ Kernel voxelize(const Attributes& attributes) {
     const auto cells = call.ex.scratch<int64_t>(points.size(0));
     const auto rows = call.ex.scratch<int32_t>(points.size(0)),
                starts = call.ex.scratch<int32_t>(points.size(0));
-    const int64_t count = lesser(most, detection::find_voxels(call.ex, points, size, range,
-                                                              view(cells), view(rows), view(starts)));
+    const int64_t count =
+        lesser(most, detection::find_voxels(call.ex, points, size, range, view(cells), view(rows),
+                                            view(starts)));
     detection::fill_voxels(call.ex, points, size, range, view(cells), view(rows), view(starts),
                            call.output<float>(0, {count, slots, points.size(1)}),
                            call.output<int32_t>(1, {count, 3}), call.output<int32_t>(2, {count}));

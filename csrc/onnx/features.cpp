@@ -26,9 +26,9 @@ std::tuple<Buffer<int64_t>, Buffer<int32_t>> grouped(Call& call, const Tensor& t
 }
 
 Kernel gemm(const Attributes& attributes) {
-  const double eps = attributes.get<float>("eps");
+  const double eps = attributes.real("eps");
   std::optional<double> slope;
-  if (attributes.get<int64_t>("activate")) slope = attributes.get<float>("negative_slope");
+  if (attributes.integer("activate")) slope = attributes.real("negative_slope");
   return [=](Call& call) {
     const Tensor features = call.input(0), weight = call.input(1);
     const int64_t rows = call.input(6).size(0);
@@ -40,7 +40,7 @@ Kernel gemm(const Attributes& attributes) {
 }
 
 Kernel reduce(const Attributes& attributes) {
-  const std::string how = attributes.get<std::string>("reduce");
+  const std::string how = attributes.text("reduce");
   const bool is_extreme = how == "max" || how == "min";
   require(is_extreme || how == "sum" || how == "mean", "reduce must be sum, mean, max or min");
   return [=](Call& call) {
@@ -69,7 +69,8 @@ Kernel measure(const Attributes&) {
     const Tensor x = call.input(0);
     const int64_t segments = call.count(1, "segments");
     const Tensor items = call.indices(2, "items", 0, segments);
-    require(items ? items.size(0) == x.size(0) : segments == 1, "items must list each row's segment");
+    require(items ? items.size(0) == x.size(0) : segments == 1,
+            "items must list each row's segment");
     const auto [starts, members] = grouped(call, items, segments);
     moments(call.ex, x, view(starts), view(members),
             call.output<double>(0, {2, segments, x.size(1)}));
@@ -77,7 +78,7 @@ Kernel measure(const Attributes&) {
 }
 
 Kernel scale(const Attributes& attributes) {
-  return [relu = attributes.get<int64_t>("relu") != 0](Call& call) {
+  return [relu = attributes.integer("relu") != 0](Call& call) {
     const Tensor x = call.input(0), mean = call.input(1);
     normalize(call.ex, x, call.indices(5, "items", 0, mean.size(0)), mean, call.input(2),
               call.input(3), call.input(4), relu, call.output<float>(0, {x.size(0), x.size(1)}));

@@ -22,7 +22,7 @@ void run_on_pool(void (*work)(void*), void* job, unsigned threads, unsigned) {
     const Share& given = *static_cast<Share*>(address);
     given.work(given.job);
   };
-  Ort::ThrowOnError(Ort::GetApi().KernelContext_ParallelFor(running, run, threads, 0, &share));
+  check(api->KernelContext_ParallelFor(running, run, threads, 0, &share));
 }
 
 // Exceptions must not cross the C interface.
@@ -32,9 +32,9 @@ OrtStatus* status_of(const Work& work) noexcept {
     work();
     return nullptr;
   } catch (const std::invalid_argument& error) {
-    return Ort::GetApi().CreateStatus(ORT_INVALID_ARGUMENT, error.what());
+    return api->CreateStatus(ORT_INVALID_ARGUMENT, error.what());
   } catch (const std::exception& error) {
-    return Ort::GetApi().CreateStatus(ORT_FAIL, error.what());
+    return api->CreateStatus(ORT_FAIL, error.what());
   }
 }
 
@@ -78,11 +78,14 @@ class Operator : public OrtCustomOp {
 // Never freed: sessions point to it, and may outlive this library's static objects.
 OrtCustomOpDomain* new_domain() {
   borrow_pool(run_on_pool);
-  Ort::CustomOpDomain domain(kDomain);
+  OrtCustomOpDomain* domain;
+  check(api->CreateCustomOpDomain(kDomain, &domain));
   for (const auto list : {site_operators, feature_operators, detection_operators}) {
-    for (Definition& definition : list()) domain.Add(new Operator(std::move(definition)));
+    for (Definition& definition : list()) {
+      check(api->CustomOpDomain_Add(domain, new Operator(std::move(definition))));
+    }
   }
-  return domain.release();
+  return domain;
 }
 
 }  // namespace
@@ -91,13 +94,15 @@ OrtCustomOpDomain* new_domain() {
 extern "C" __attribute__((visibility("default"))) OrtStatus* ORT_API_CALL
 RegisterCustomOps(OrtSessionOptions* options, const OrtApiBase* base) {
   using namespace se::onnx;
-  const OrtApi* api = base->GetApi(kApiVersion);
+  api = base->GetApi(kApiVersion);
   if (!api) {
     return base->GetApi(1)->CreateStatus(ORT_FAIL, "sparseengine needs ONNX Runtime 1.17 or later");
   }
-  Ort::InitApi(api);
   return status_of([&] {
     static OrtCustomOpDomain* const domain = new_domain();
-    Ort::ThrowOnError(api->AddCustomOpDomain(options, domain));
+    check(api->AddCustomOpDomain(options, domain));
+    // The runtime would set memory aside for each shape of input that it meets, to lay out the next
+    // run of that shape. But here the sizes depend on the coordinates, and that memory is wasted.
+    check(api->DisableMemPattern(options));
   });
 }

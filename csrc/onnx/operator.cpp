@@ -17,22 +17,76 @@ ONNXTensorElementDataType element_type(DType dtype) {
   }
 }
 
+const OrtApi* api = nullptr;
+
+void check(OrtStatus* status) {
+  if (!status) return;
+  const std::runtime_error error(api->GetErrorMessage(status));
+  api->ReleaseStatus(status);
+  throw error;
+}
+
+int64_t Attributes::integer(const char* name) const {
+  int64_t value;
+  check(api->KernelInfoGetAttribute_int64(info_, name, &value));
+  return value;
+}
+
+float Attributes::real(const char* name) const {
+  float value;
+  check(api->KernelInfoGetAttribute_float(info_, name, &value));
+  return value;
+}
+
+std::string Attributes::text(const char* name) const {
+  size_t size = 0;
+  check(api->KernelInfoGetAttribute_string(info_, name, nullptr, &size));
+  std::vector<char> letters(size);
+  check(api->KernelInfoGetAttribute_string(info_, name, letters.data(), &size));
+  return letters.data();
+}
+
+std::vector<int64_t> Attributes::integers(const char* name) const {
+  size_t size = 0;
+  check(api->KernelInfoGetAttributeArray_int64(info_, name, nullptr, &size));
+  std::vector<int64_t> values(size);
+  check(api->KernelInfoGetAttributeArray_int64(info_, name, values.data(), &size));
+  return values;
+}
+
 Tensor Call::input(size_t index) const {
-  if (index >= context_.GetInputCount()) return {};
-  const Ort::ConstValue value = context_.GetInput(index);
+  size_t count = 0;
+  const OrtValue* value = nullptr;
+  check(api->KernelContext_GetInputCount(context_, &count));
+  if (index < count) check(api->KernelContext_GetInput(context_, index, &value));
   if (!value) return {};
-  const Ort::TensorTypeAndShapeInfo info = value.GetTensorTypeAndShapeInfo();
-  Tensor tensor{true, const_cast<void*>(value.GetTensorRawData()), DType::kBool};
+
+  OrtTensorTypeAndShapeInfo* info;
+  check(api->GetTensorTypeAndShape(value, &info));
+  const std::shared_ptr<OrtTensorTypeAndShapeInfo> owner(info, api->ReleaseTensorTypeAndShapeInfo);
+  ONNXTensorElementDataType type;
+  check(api->GetTensorElementType(info, &type));
+  check(api->GetDimensionsCount(info, &count));
+  require(count <= Tensor::kMaxAxes, "a tensor has more than ", Tensor::kMaxAxes, " axes");
+  Tensor tensor{true, nullptr, DType::kBool, kHost, int(count)};
+  check(api->GetDimensions(info, tensor.shape, count));
+  check(api->GetTensorMutableData(const_cast<OrtValue*>(value), &tensor.pointer));
   for (const Port port : {kFloats, kDoubles, kInts, kLongs}) {
-    if (info.GetElementType() == element_type(port.dtype)) tensor.dtype = port.dtype;
+    if (type == element_type(port.dtype)) tensor.dtype = port.dtype;
   }
-  const std::vector<int64_t> shape = info.GetShape();
-  require(shape.size() <= Tensor::kMaxAxes, "a tensor has more than ", Tensor::kMaxAxes, " axes");
-  for (const int64_t extent : shape) {
+  for (const int64_t extent : tensor.shape) {
     require(extent < kMaxRows, "a tensor has ", extent, " rows; the limit is ", kMaxRows - 1);
-    tensor.shape[tensor.axes++] = extent;
   }
   return tensor;
+}
+
+void* Call::allocate_output(size_t index, Tensor::Shape shape) {
+  OrtValue* value;
+  void* data;
+  check(api->KernelContext_GetOutput(context_, index, shape.begin(), shape.size(), &value));
+  require(value != nullptr, "the node must name all of its outputs");
+  check(api->GetTensorMutableData(value, &data));
+  return data;
 }
 
 int64_t Call::count(size_t index, const char* name) const {

@@ -1,32 +1,35 @@
 // What an ONNX Runtime operator is made of, in the types of the kernels.
 #pragma once
 
-#define ORT_API_MANUAL_INIT
-#include <onnxruntime_cxx_api.h>
+#include <onnxruntime_c_api.h>
 
 #include <functional>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "runtime/executor.h"
 
 namespace se::onnx {
 
+// The C interface, of the version that library.cpp asks for. The C++ wrappers would call whatever
+// their own version has, and crash in an older runtime.
+extern const OrtApi* api;
+
+// Throws the error, if there is one.
+void check(OrtStatus* status);
+
 class Attributes {
  public:
   explicit Attributes(const OrtKernelInfo* info) : info_(info) {}
 
-  template <class T>
-  T get(const char* name) const {
-    return info_.GetAttribute<T>(name);
-  }
-
-  std::vector<int64_t> integers(const char* name) const {
-    return info_.GetAttributes<int64_t>(name);
-  }
+  int64_t integer(const char* name) const;
+  float real(const char* name) const;
+  std::string text(const char* name) const;
+  std::vector<int64_t> integers(const char* name) const;
 
  private:
-  Ort::ConstKernelInfo info_;
+  const OrtKernelInfo* info_;
 };
 
 // One run of one node.
@@ -50,8 +53,7 @@ class Call {
 
   template <class T>
   Tensor output(size_t index, Tensor::Shape shape) {
-    Ort::UnownedValue value = context_.GetOutput(index, shape.begin(), shape.size());
-    return Tensor::view(value.GetTensorMutableData<T>(), kHost, shape);
+    return Tensor::view(static_cast<T*>(allocate_output(index, shape)), kHost, shape);
   }
 
   // For a result whose size was not known before it was made.
@@ -59,11 +61,13 @@ class Call {
   void copy_out(size_t index, const T* values, Tensor::Shape shape) {
     int64_t count = 1;
     for (const int64_t extent : shape) count *= extent;
-    std::copy_n(values, count, static_cast<T*>(output<T>(index, shape).pointer));
+    std::copy_n(values, count, static_cast<T*>(allocate_output(index, shape)));
   }
 
  private:
-  Ort::KernelContext context_;
+  void* allocate_output(size_t index, Tensor::Shape shape);
+
+  OrtKernelContext* context_;
 };
 
 template <class T>

@@ -81,7 +81,7 @@ void put_list(Call& call, size_t index, const Buffer<int32_t>& list, int64_t cou
 }
 
 Kernel insert(const Attributes& attributes) {
-  return [sort = attributes.get<int64_t>("sort") != 0](Call& call) {
+  return [sort = attributes.integer("sort") != 0](Call& call) {
     const Tensor rows = call.input(0);
     const int32_t* values = rows_of(rows, rows.size(1));
     Site ones;

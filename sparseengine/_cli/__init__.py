@@ -8,10 +8,16 @@ from collections.abc import Sequence
 
 from .._version import __version__
 from ..segmentation._options import IneffectiveOption
-from . import classify, evaluate, info, report, train
+from . import classify, evaluate, export, info, report, train
 from .console import reporting
 
-_COMMANDS = {"classify": classify, "train": train, "evaluate": evaluate, "info": info}
+_COMMANDS = {
+    "classify": classify,
+    "train": train,
+    "evaluate": evaluate,
+    "export": export,
+    "info": info,
+}
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

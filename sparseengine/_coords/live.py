@@ -137,7 +137,9 @@ class LiveSites:
             raise ValueError(f"a spatial shape of {list(bounds[1])} exceeds the int32 range")
         rows = self.coordinates()
         rows = rows // rows.new_tensor((1, *self.stride)) * rows.new_tensor((1, *stride))
-        return insert(self.manager, rows, Grid(stride, self.batch_size, bounds), distinct=True).sites
+        return insert(
+            self.manager, rows, Grid(stride, self.batch_size, bounds), distinct=True
+        ).sites
 
     def item_origins(self) -> LiveSites:
         return item_origins(self.manager, len(self.stride), self.batch_size, self.device)
@@ -227,8 +229,8 @@ def insert(
     """The distinct rows of int32 [N, 1 + D], sorted or in order of first occurrence. Their parent
     is the nearest finer set among `relative` and its ancestors.
 
-    A recording cannot know whether rows repeat, and so gives `first` and `inverse` in any case. With
-    `distinct` it gives neither, and repeated rows are an error when the file runs.
+    A recording cannot know whether rows repeat, and so gives `first` and `inverse` in any case.
+    With `distinct` it gives neither, and repeated rows are an error when the file runs.
     """
     if is_recording():
         return recorded_insert(manager, rows, grid, sort, relative, distinct)

@@ -21,9 +21,8 @@ from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.compiler import is_compiling, is_dynamo_compiling
 from torch.utils._python_dispatch import _get_current_dispatch_mode_stack as dispatch_modes
 
-from .pytrees import tree_leaves
-
 from .._recording import is_recording
+from .pytrees import tree_leaves
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _Class = TypeVar("_Class", bound=type)

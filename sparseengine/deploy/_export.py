@@ -2,31 +2,40 @@
 
 from __future__ import annotations
 
-import os
-from typing import Any
+import contextlib
+from collections.abc import Iterator
+from typing import Any, BinaryIO
 
 import torch
 from torch import nn
 
 from .._arguments import describe
 from ..fusion import fuse
-from ..io import atomic_write
+from ..io._atomic import PathLike, atomic_write
 from ..io._extras import require
 
 
-def require_onnx() -> None:
+@contextlib.contextmanager
+def exporting(path: PathLike, library: PathLike | None) -> Iterator[BinaryIO]:
+    """Checks for the packages, and opens a file that appears only if the export succeeds."""
     if torch.__version__ < "2.9":
         raise ImportError(f"ONNX export needs torch 2.9 or later, got {torch.__version__}")
     for package in ("onnxscript", "onnxruntime"):
         require(package, "ONNX export", "onnx")
+    with (
+        atomic_write(path, [] if library is None else [library]) as file,
+        torch.inference_mode(False),
+        torch.autocast("cpu", enabled=False),
+    ):
+        yield file
 
 
 def export_onnx(
     model: nn.Module,
     example: Any,
-    path: str | os.PathLike[str],
+    path: PathLike,
     *,
-    library: str | os.PathLike[str] | None = None,
+    library: PathLike | None = None,
     check_input: Any = None,
 ) -> None:
     """Write a model, as it runs in eval mode, to an ONNX file that builds its own kernel maps.
@@ -53,10 +62,7 @@ def export_onnx(
     """
     if not isinstance(model, nn.Module):
         raise TypeError(f"the model must be a torch.nn.Module, got {describe(model)}")
-    require_onnx()
-    from ._onnx.export import exported
+    with exporting(path, library) as file:
+        from ._onnx.export import exported
 
-    with atomic_write(path, [] if library is None else [library]) as file:
-        with torch.inference_mode(False), torch.autocast("cpu", enabled=False):
-            content = exported(fuse(model).cpu(), example, library, check_input)
-        file.write(content)
+        file.write(exported(fuse(model).cpu(), example, library, check_input))

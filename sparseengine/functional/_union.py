@@ -91,7 +91,9 @@ def same_sites_moved(features: torch.Tensor, found: RowMap) -> torch.Tensor:
     that must have the same sites when the file runs."""
     assert found.targets is not None
     message = "tensors that are joined row by row must have the same sites"
-    features = required(with_rows(features, found.source_rows, message), found.targets >= 0, message)
+    features = required(
+        with_rows(features, found.source_rows, message), found.targets >= 0, message
+    )
     return features.index_select(0, found.targets)
 
 

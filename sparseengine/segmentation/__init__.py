@@ -2,6 +2,7 @@
 
 from ._checkpoint import load_model, save_model
 from ._classify import classify, classify_file
+from ._export import export_model
 from ._model import Segmenter
 from ._scenes import make_scene
 from ._scores import Scores, evaluate
@@ -13,6 +14,7 @@ __all__ = [
     "classify",
     "classify_file",
     "evaluate",
+    "export_model",
     "load_model",
     "make_scene",
     "save_model",

@@ -13,7 +13,7 @@ from ._relief import COARSE_CELL, COARSE_REACH
 _LOW = np.dtype([("xyz", "f8", 3), ("count", "i8")])
 _CELLS_PER_BLOCK = 256
 # Density is counted in the smallest of these squares, in cells, that tends to hold enough points.
-_DENSITY_SPANS, _TELLING_COUNT = (2, 8, 64), 4
+DENSITY_SPANS, TELLING_COUNT = (2, 8, 64), 4
 
 
 def _by_cell(xyz: np.ndarray, cell: float) -> tuple[np.ndarray, np.ndarray]:
@@ -56,7 +56,7 @@ class Outline:
 
     def finish(self) -> None:
         """Merge the chunks, and take the median density of the squares that hold points."""
-        tallies = {self._cell * span: collections.Counter[int]() for span in _DENSITY_SPANS}
+        tallies = {self._cell * span: collections.Counter[int]() for span in DENSITY_SPANS}
         self._merged.clear()
         for square in self._pending.squares():
             merged = _lowest(square["xyz"], square["count"], self._cell)
@@ -69,7 +69,7 @@ class Outline:
             ranks = np.cumsum([tally[count] for count in counts])
             median = counts[np.searchsorted(ranks, ranks[-1] / 2)]
             self.density = median / side**2
-            if median >= _TELLING_COUNT:
+            if median >= TELLING_COUNT:
                 break
 
     @property

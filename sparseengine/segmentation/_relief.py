@@ -9,11 +9,14 @@ from __future__ import annotations
 import numpy as np
 
 COARSE_CELL = 8  # in the model's smallest voxels
-_FINE_RADII, _FILLED_RADII = (1, 3), (2, 6)  # voxels
-_COARSE_RADII, _CONFINED_RADII = (2, 4, 8, 16), (3, 8)  # coarse cells
-COARSE_REACH = COARSE_CELL * (2 * max(_COARSE_RADII) + 3)
-SURFACES = 2 + len(_FINE_RADII + _FILLED_RADII + _COARSE_RADII + _CONFINED_RADII)
-PLANES = 2
+FINE_RADII, FILLED_RADII = (1, 3), (2, 6)  # voxels
+COARSE_RADII, CONFINED_RADII = (2, 4, 8, 16), (3, 8)  # coarse cells
+COARSE_REACH = COARSE_CELL * (2 * max(COARSE_RADII) + 3)
+SURFACES = 2 + len(FINE_RADII + FILLED_RADII + COARSE_RADII + CONFINED_RADII)
+# How far above the surface before, in voxels, a point is still trusted by each plane; and below it.
+PLANE_TOLERANCES, TOLERANCE_BELOW = (0.5, 0.15), 0.7
+PLANES = len(PLANE_TOLERANCES)
+DAMPING = 0.02  # keeps a plane through one or two points level
 
 _EMPTY = np.inf
 
@@ -82,8 +85,7 @@ def _fit_planes(spots: np.ndarray, weights: np.ndarray) -> np.ndarray:
         sums = sums[:, 2:] + sums[:, 1:-1] + sums[:, :-2]
         sums = sums[:, :, 2:] + sums[:, :, 1:-1] + sums[:, :, :-2]
     x, y, z, xx, xy, yy, xz, yz = sums[1:] / (sums[0] + 1e-30)
-    damping = 0.02  # keeps a plane through one or two points level
-    xx, xy, yy = xx - x * x + damping, xy - x * y, yy - y * y + damping
+    xx, xy, yy = xx - x * x + DAMPING, xy - x * y, yy - y * y + DAMPING
     xz, yz, determinant = xz - x * z, yz - y * z, xx * yy - xy * xy
     along_x, along_y = (xz * yy - yz * xy) / determinant, (yz * xx - xz * xy) / determinant
     return np.stack([z - along_x * x - along_y * y, along_x, along_y])
@@ -92,8 +94,10 @@ def _fit_planes(spots: np.ndarray, weights: np.ndarray) -> np.ndarray:
 def _ground_planes(spots: np.ndarray, is_filled: np.ndarray, start: np.ndarray) -> list[np.ndarray]:
     """Planes through the cells' lowest points, each trusting those close to the surface before."""
     planes, above = [], np.where(is_filled, spots[2] - start, 0)
-    for tolerance in (0.5, 0.15)[:PLANES]:
-        weights = is_filled / (1 + (above / np.where(above > 0, tolerance, 0.7)) ** 2) ** 2
+    for tolerance in PLANE_TOLERANCES:
+        weights = (
+            is_filled / (1 + (above / np.where(above > 0, tolerance, TOLERANCE_BELOW)) ** 2) ** 2
+        )
         planes.append(plane := _fit_planes(spots, weights))
         above = spots[2] - plane[0] - plane[1] * spots[0] - plane[2] * spots[1]
     return planes
@@ -113,8 +117,8 @@ def _coarse_surfaces(
     higher = z > lowest.ravel()[index]
     enough = np.bincount(index[higher], minlength=lowest.size).reshape(size) >= 2
     lowest = _without_pits(np.where(enough, _least(index[higher], z[higher], tuple(size)), lowest))
-    openings = [_opening(lowest, radius) for radius in _COARSE_RADII]
-    openings += [_opening(lowest, radius, confined=True) for radius in _CONFINED_RADII]
+    openings = [_opening(lowest, radius) for radius in COARSE_RADII]
+    openings += [_opening(lowest, radius, confined=True) for radius in CONFINED_RADII]
     surfaces = np.stack(openings)
     for axis in range(2):  # bilinear, one axis at a time
         places = (corner[axis] + np.arange(shape[axis]) + 0.5) / cell - first[axis] - 0.5
@@ -141,13 +145,13 @@ def heights(positions: np.ndarray, outline: np.ndarray, coarse_cell: float) -> n
 
     with np.errstate(invalid="ignore"):  # empty cells are infinite
         filled = _without_pits(lowest)
-        surfaces = [_opening(filled, radius) for radius in _FILLED_RADII]
+        surfaces = [_opening(filled, radius) for radius in FILLED_RADII]
         planes = _ground_planes(spots.reshape(3, *shape), lowest < _EMPTY, surfaces[0])
         surfaces += [
             lowest,
             -_sliding(np.minimum, _padded(_least(index, -z32, shape), 1, _EMPTY), 1),
         ]
-        surfaces += [_opening(lowest, radius) for radius in _FINE_RADII]
+        surfaces += [_opening(lowest, radius) for radius in FINE_RADII]
         surfaces += _coarse_surfaces(outline - [0, 0, level], corner, shape, coarse_cell)
         table = np.zeros((lowest.size, SURFACES + PLANES), np.float32)
         table[:, :SURFACES] = np.stack(surfaces).reshape(SURFACES, -1).T

@@ -23,7 +23,7 @@ from ._task import RETURNS, has_numbers
 
 _CHUNK = 500_000
 MAX_CODES = 256
-FARTHEST, _HIGHEST = 1e12, 1e8  # beyond these lie only the values that mark missing data
+FARTHEST, HIGHEST = 1e12, 1e8  # beyond these lie only the values that mark missing data
 
 ScanLike = PathLike | PointCloud
 
@@ -155,7 +155,7 @@ def spelling(chunk: PointCloud, label: str) -> str:
 
 def is_located(chunk: PointCloud) -> np.ndarray:
     x, y, z = chunk.xyz.T
-    return (abs(x) < FARTHEST) & (abs(y) < FARTHEST) & (abs(z) < _HIGHEST)
+    return (abs(x) < FARTHEST) & (abs(y) < FARTHEST) & (abs(z) < HIGHEST)
 
 
 def usable(chunk: PointCloud, label: str, classes: Mapping[str, Sequence[int]]) -> np.ndarray:

@@ -13,7 +13,7 @@ from ..io import PointCloud
 
 IGNORED = -1
 RETURNS = ("return_number", "number_of_returns")
-_SPACINGS_PER_VOXEL = 1.3
+SPACINGS_PER_VOXEL = 1.3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Task:
 
     def voxel_size_at(self, density: float) -> float:
         """A little over the point spacing, so that surfaces stay connected at every density."""
-        wanted = _SPACINGS_PER_VOXEL / math.sqrt(density) if density else 0
+        wanted = SPACINGS_PER_VOXEL / math.sqrt(density) if density else 0
         return min(max(wanted, self.voxel_size), self.max_voxel_size)
 
     @property

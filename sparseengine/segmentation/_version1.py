@@ -16,7 +16,7 @@ from ._model import HEAD_WIDTH, Segmenter
 from ._task import Task, class_indices
 
 NETWORK = "unet-1"
-_CELL_SIZES = (1, 4, 16)  # voxels; each gives the height above the lowest point of 3 x 3 cells
+CELL_SIZES = (1, 4, 16)  # voxels; each gives the height above the lowest point of 3 x 3 cells
 
 
 def _height_above_lowest(columns: torch.Tensor, z: torch.Tensor, cell_size: int) -> torch.Tensor:
@@ -34,7 +34,7 @@ class Version1Segmenter(Segmenter):
     tile_size = 192
 
     def _make_layers(self) -> None:
-        features = 1 + len(_CELL_SIZES) + len(self.task.inputs)
+        features = 1 + len(CELL_SIZES) + len(self.task.inputs)
         self.unet = MinkUNet(features, HEAD_WIDTH, "small", widths=self.task.widths)
         self.point_input = torch.nn.Linear(features, HEAD_WIDTH, bias=False)
         self.head = torch.nn.Linear(HEAD_WIDTH, len(self.classes))
@@ -43,7 +43,7 @@ class Version1Segmenter(Segmenter):
         position = torch.from_numpy(patch.points.xyz / patch.voxel_size)
         columns, z = position[:, :2].floor().long(), position[:, 2]
         features = [z - z.floor() - 0.5]
-        for cell_size in _CELL_SIZES:
+        for cell_size in CELL_SIZES:
             features.append(
                 torch.log1p(4 * _height_above_lowest(columns, z, cell_size).float()) / 2 - 1
             )

@@ -56,11 +56,18 @@ def small_detector():
     options = dict(point_range=(-8, -8, -2, 8, 8, 2), widths=(8, 8), head_width=8, head_depth=1)
     model = trained_like(models.BevDetector(4, 2, full_heading=True, **options))
     model.head[-1].weight.data *= 100
+    # Only a few cells score over one half; the many empty ones, whose scores tie, do not.
+    scores = model([cloud(3000, 1)])[0, :2].flatten(1)
+    model.head[-1].bias.data[:2] -= scores.quantile(0.9713, 1).detach()
     return model
 
 
 def cloud(points, seed=0):
-    return 6 * torch.randn(points, 4, generator=torch.Generator().manual_seed(seed)) / torch.tensor([1, 1, 5, 9])
+    return (
+        6
+        * torch.randn(points, 4, generator=torch.Generator().manual_seed(seed))
+        / torch.tensor([1, 1, 5, 9])
+    )
 
 
 def test_detector_up_to_its_maps(export):
@@ -72,7 +79,7 @@ def test_detector_up_to_its_maps(export):
 
 def test_whole_detector(library, tmp_path):
     def detect(layers, points):
-        return layers.detector.decode(layers.detector([points]), 0.3)[0]
+        return layers.detector.decode(layers.detector([points]), 0.5)[0]
 
     model = Calling(detect, detector=small_detector())
     file = Exported(model, cloud(500), tmp_path / "detector.onnx", library)
@@ -190,7 +197,13 @@ def test_spconv_tensors_made_inside_the_model(export):
         x = spconv.SparseConvTensor(features, indices, [12, 13, 14], 4)
         left, right = (x.select_by_index(features[:, i] > 0) for i in range(2))
         add = spconv.functional.sparse_add
-        return layers.spread(layers.pool(x)), add(left, right), add(left, x), add(x, x), layers.mean(x)
+        return (
+            layers.spread(layers.pool(x)),
+            add(left, right),
+            add(left, x),
+            add(x, x),
+            layers.mean(x),
+        )
 
     model = Calling(
         run,

@@ -113,7 +113,12 @@ def test_dense_forms_within_bounds(export):
 
 def test_dense_forms_without_bounds(export):
     def run(_, x):
-        return x.to_dense(), x.to_bev(), x.to_dense(begin=-9), x.to_bev(0, "sum", shape=[30] * 3, begin=-9)
+        return (
+            x.to_dense(),
+            x.to_bev(),
+            x.to_dense(begin=-9),
+            x.to_bev(0, "sum", shape=[30] * 3, begin=-9),
+        )
 
     check_sparse(export, Calling(run), low=-7)
 
@@ -137,7 +142,10 @@ def test_voxelizing_and_reading_back(export, dtype):
             y.locate(field),
             field.voxelize(1, "max", origin=origin, bounds=(2, 3, 2)),
             field.voxelize(0.4, "first", origin=origin, stride=3),
-            [field.voxelize(reduce=how, sites=F.prune(y, y.features[:, 0] > 0)) for how in ("first", "sum")],
+            [
+                field.voxelize(reduce=how, sites=F.prune(y, y.features[:, 0] > 0))
+                for how in ("first", "sum")
+            ],
             F.splat(field, origin=origin),
             F.global_max_pool(F.prune(field, field.features[:, 0] > 0)),
         )

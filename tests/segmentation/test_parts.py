@@ -34,7 +34,7 @@ def test_heights_ignore_a_slope_and_an_outlier_and_see_a_roof_wider_than_the_til
     roof = 20.0 * (abs(xy).max(1) < 60)
     xyz = np.c_[xy, 0.1 * xy[:, 0] + roof + 9000]
     xyz[np.argmin(abs(xy - [110, 0]).sum(1)), 2] -= 30
-    widest = _relief.SURFACES - len(_relief._CONFINED_RADII) - 1
+    widest = _relief.SURFACES - len(_relief.CONFINED_RADII) - 1
     on_roof = _relief.heights(xyz[abs(xy).max(1) < 20], xyz, 8)
     assert on_roof[:, widest].min() > 10 and abs(on_roof[:, -1]).max() < 0.05
     on_ground = _relief.heights(xyz[abs(xy - [100, 0]).max(1) < 20], xyz, 8)

@@ -20,7 +20,9 @@ def _corner(key: CoordinateMapKey, value: Any, name: str) -> torch.Tensor:
         if recording.is_recording():
             given = value.long().expand(1, len(key._stride))
             aligned = given % given.new_tensor(_steps(key)) == 0
-            return recording.required(given, aligned, f"{name} must be a multiple of the tensor stride")
+            return recording.required(
+                given, aligned, f"{name} must be a multiple of the tensor stride"
+            )
     corner = axis_values(value, len(key._stride), name, checks.INT32_MIN)
     if any(at % step for at, step in zip(corner, _steps(key), strict=True)):
         raise ValueError(

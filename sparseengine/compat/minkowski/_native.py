@@ -8,7 +8,15 @@ import numpy as np
 import torch
 
 from ... import nn
-from ..._compat_api import add_tensor_kind, add_tensor_parts, checks, divided, float_weight, same_points, sites_of
+from ..._compat_api import (
+    add_tensor_kind,
+    add_tensor_parts,
+    checks,
+    divided,
+    float_weight,
+    same_points,
+    sites_of,
+)
 from ...field import TensorField as NativeField
 from ...kernel_shape import KernelShape
 from ...key import CoordinateKey

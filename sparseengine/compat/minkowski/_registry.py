@@ -119,7 +119,12 @@ class Registry:
 
     @tracing.untraced
     def _insert(
-        self, coordinates: Any, stride: Cells, name: str = "", batch_size: int = -1, distinct: bool = False
+        self,
+        coordinates: Any,
+        stride: Cells,
+        name: str = "",
+        batch_size: int = -1,
+        distinct: bool = False,
     ) -> Insertion:
         rows = site_rows(coordinates)
         if rows.shape[1] != 1 + self.D:

@@ -16,8 +16,8 @@ from ..._compat_api import (
     move_rows,
     recording,
     reduce_rows,
-    same_sites_moved,
     same_points,
+    same_sites_moved,
     tracing,
 )
 from . import _dense
@@ -84,7 +84,8 @@ class SparseTensor(Tensor):
         else:
             stride = axis_values(tensor_stride, self._manager.D, "tensor_stride", 0)
             self._key, self._first, self._inverse = self._manager._insert(
- rows, stride, distinct=quantization_mode is Mode.NO_QUANTIZATION)
+                rows, stride, distinct=quantization_mode is Mode.NO_QUANTIZATION
+            )
             if quantization_mode is not Mode.NO_QUANTIZATION:
                 # Never the caller's own tensor, which layers that work in place would change.
                 merged = merge_rows(features, self._first, self._inverse, reduce)

@@ -31,7 +31,9 @@ class _Recorded(nn.Module):
     def forward(self, tensors: list[Tensor]) -> list[Tensor]:
         # torch would take a size from the example where Python code asks for it. With sizes that
         # it does not know, such code raises an error instead.
-        free = [node("Input", [x], (x.dtype, [None, *x.shape[1:]]))[0] if x.ndim else x for x in tensors]
+        free = [
+            node("Input", [x], (x.dtype, [None, *x.shape[1:]]))[0] if x.ndim else x for x in tensors
+        ]
         with recording(Recorder().insert), OperatorsAsNodes():
             inputs = dict(zip(self._signature.inputs, free, strict=True))
             results = named_outputs(self.model(*self._signature.arguments(inputs)))
@@ -78,5 +80,8 @@ def convert(
     result = converted.model
     with _quietly():
         lowering.lower(result, uses_library)
+    for value in result.graph.inputs:
+        if value.shape:
+            value.shape = ir.Shape([f"{value.name}_rows", *value.shape[1:]])
     result.producer_name, result.producer_version = "sparseengine", __version__
     return result

@@ -33,6 +33,6 @@ def explained(error: Exception, model: nn.Module) -> NotImplementedError:
             "Python code in it reads a tensor's values or its number of rows, which differ from "
             "scan to scan. Write x.features.shape[0] for len(x), and do not branch on either"
         )
-    elif "no memory of its own" in reason:  # A native kernel met a tensor without values.
+    elif "no memory of its own" in reason or "C++ type" in reason:  # It got a fake, or a symbol.
         reason = "it calls a kernel that has no ONNX form"
     return refusal(layer, reason)

@@ -31,8 +31,9 @@ def _results(model: nn.Module, signature: Signature, inputs: Any) -> dict[str, n
     return _arrays(named_outputs(model(*signature.arguments(copies))))
 
 
-def serialized(graph: ir.Model) -> bytes:
+def serialized(graph: ir.Model, **metadata: str) -> bytes:
     tidy(graph)
+    graph.metadata_props.update(metadata)
     weights = [value.const_value for value in graph.graph.initializers.values()]
     if sum(weight.nbytes for weight in weights if weight is not None) > _LARGEST_FILE:
         raise NotImplementedError("the weights exceed the 2 GB that one ONNX file can hold")

@@ -79,9 +79,15 @@ class Value:
     def unbind(self, count: int) -> list[Value]:
         return [self[index] for index in range(count)]
 
+    def array(self) -> np.ndarray | None:
+        """The values, if they are constant."""
+        tensor = ir.convenience.get_const_tensor(self.value)
+        return None if tensor is None else tensor.numpy()
+
     def extent(self, axis: int) -> int:
         """A size that is known before the file runs."""
-        assert self.value.shape is not None and isinstance(size := self.value.shape[axis], int)
+        size = None if self.value.shape is None else self.value.shape[axis]
+        assert isinstance(size, int)
         return size
 
 
@@ -112,20 +118,24 @@ class Graph:
     ) -> list[Value]:
         given = [None if x is None else self.constant(x).value for x in inputs]
         results = [ir.Value(type=ir.TensorType(dtype)) for dtype in dtypes]
+        for result in results if operator.startswith("Sequence") else ():
+            result.type = ir.SequenceType(result.type)
         self.nodes.append(ir.node(operator, given, attributes, outputs=results))
         return [Value(self, result) for result in results]
 
     def constant(self, value: Any, dtype: ir.DataType | None = None) -> Any:
         if value is None or isinstance(value, Value):
             return value
-        tensor = ir.Tensor(np.array(value, None if dtype is None else dtype.numpy()))
+        tensor = ir.Tensor(np.asarray(value, None if dtype is None else dtype.numpy()))
         return self.outputs("Constant", [], [tensor.dtype], value=tensor)[0]
 
     def sizes(self, *sizes: Any) -> Value:
         """An int64 list, from numbers and int64 scalars."""
         if not any(isinstance(size, Value) for size in sizes):
             return self.constant(sizes, INT64)
-        return self.Concat(*[n.unsqueeze(0) if isinstance(n, Value) else [n] for n in sizes], axis=0)
+        return self.Concat(
+            *[n.unsqueeze(0) if isinstance(n, Value) else [n] for n in sizes], axis=0
+        )
 
     def full(self, sizes: Sequence[Any], value: float, dtype: ir.DataType) -> Value:
         fill = ir.Tensor(np.array([value], dtype.numpy()))
@@ -140,6 +150,10 @@ class Graph:
     def sort(self, values: Value) -> list[Value]:
         """The rising values of a list, and where they were. Equal ones keep their order."""
         return self.outputs("TopK", [values, self.Shape(values)], [values.dtype, INT64], largest=0)
+
+    def is_first(self, values: Value) -> Value:
+        """Whether each of a sorted list of values from 0 up differs from the one before."""
+        return ~values.equals(self.Concat([-1], values, axis=0).part(0, -1))
 
     def nonzero(self, mask: Value) -> Value:
         return self.NonZero(mask.reshape(-1))[0]
@@ -158,11 +172,15 @@ class Graph:
     def repeat(
         self, count: Value, state: Sequence[Value], step: Callable[..., Sequence[Value]]
     ) -> list[Value]:
-        """Replaces the state by `step(*state)`, `count` times."""
+        """Replaces the state by `step(round, *state)`, `count` times."""
         scalars = [ir.Value(type=ir.TensorType(t), shape=ir.Shape([])) for t in (INT64, BOOL)]
-        inputs = [ir.Value(type=ir.TensorType(value.dtype)) for value in state]
+        inputs = [ir.Value(type=given.value.type) for given in state]
         outer, self.nodes = self.nodes, []
-        results = self.Identity(Value(self, scalars[1])), *step(*[Value(self, x) for x in inputs])
+        index, goes_on, *before = (Value(self, x) for x in (*scalars, *inputs))
+        results = self.Identity(goes_on), *step(index, *before)
         inner, self.nodes = self.nodes, outer
         body = ir.Graph([*scalars, *inputs], [x.value for x in results], nodes=inner, name="step")
-        return self.outputs("Loop", [count, True, *state], [x.dtype for x in state], body=body)
+        final = self.outputs("Loop", [count, True, *state], [x.dtype for x in state], body=body)
+        for result, given in zip(final, state, strict=True):
+            result.value.type = given.value.type
+        return final

@@ -6,7 +6,6 @@ import ast
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import onnx_ir as ir
 import onnxscript.optimizer
 from onnx_ir.passes import common as passes
@@ -44,6 +43,13 @@ def _own_nodes(graph: ir.Graph) -> list[ir.Node]:
     return [node for node in graph if node.domain == DOMAIN]
 
 
+def _producer(node: ir.Node, index: int) -> ir.Node:
+    value = node.inputs[index]
+    producer = None if value is None else value.producer()
+    assert producer is not None
+    return producer
+
+
 def layer_of(node: ir.Node) -> str:
     scopes = ast.literal_eval(node.metadata_props.get("pkg.torch.onnx.name_scopes", "[]"))
     return scopes[-2].removeprefix("model").removeprefix(".") if len(scopes) > 1 else ""
@@ -52,7 +58,10 @@ def layer_of(node: ir.Node) -> str:
 def _settle_shapes(graph: ir.Graph) -> None:
     """Gives each result the shape that its `Sized` node has, and removes that node."""
     for node in _own_nodes(graph):
-        if node.op_type == "Sized":
+        if node.op_type == "Rows":  # Nothing else may use the results, and then none follows.
+            for unsized in _producer(node, 0).outputs:
+                unsized.shape = None
+        elif node.op_type == "Sized":
             for unsized, sized in zip(node.inputs, node.outputs, strict=True):
                 assert unsized is not None
                 unsized.shape = sized.shape
@@ -60,13 +69,11 @@ def _settle_shapes(graph: ir.Graph) -> None:
             graph.remove(node, safe=True)
 
 
-def _identity_offset(gemm: ir.Node) -> int | None:
-    assert gemm.inputs[4] is not None and (search := gemm.inputs[4].producer()) is not None
+def _is_pointwise(gemm: ir.Node) -> bool:
+    search = _producer(gemm, 4)
     if search.op_type != "FindPairs" or search.inputs[0] is not search.inputs[2]:
-        return None
-    offsets, stride = (search.attributes[name].as_ints() for name in ("offsets", "stride"))
-    is_zero = ~np.reshape(offsets, (-1, len(stride))).any(1)
-    return int(is_zero.argmax()) if is_zero.any() else None
+        return False
+    return not any(search.attributes["offsets"].as_ints())
 
 
 def _standard_form(node: ir.Node, uses_library: bool) -> Callable[..., Any] | None:
@@ -89,9 +96,11 @@ def _standard_form(node: ir.Node, uses_library: bool) -> Callable[..., Any] | No
 def _replace(node: ir.Node, form: Callable[..., Any]) -> None:
     graph, attributes = Graph(), {name: given.value for name, given in node.attributes.items()}
     if node.op_type == "GatherGemm":
-        attributes |= {"identity": _identity_offset(node), "shape": node.outputs[0].shape}
+        attributes["is_pointwise"] = _is_pointwise(node)
     results = form(graph, *[x if x is None else Value(graph, x) for x in node.inputs], **attributes)
-    values = [graph.Identity(x).value for x in (results if isinstance(results, list) else [results])]
+    values = [
+        graph.Identity(x).value for x in (results if isinstance(results, list) else [results])
+    ]
     for made in graph.nodes:
         made.name = made.name or f"{node.name}/{made.op_type}"
     assert node.graph is not None

@@ -21,14 +21,14 @@ def _stable_sort(self: Any, stable: bool = True, dim: int = -1, descending: bool
     return op.GatherElements(self, order, axis=dim), order
 
 
-def _sign_bit(self: Any) -> Any:
-    zero = op.CastLike(0.0, self)
-    return op.Or(op.Less(self, zero), op.Less(op.Reciprocal(self), zero))  # The second finds -0.
+def _copy_sign(self: Any, other: Any) -> Any:
+    is_negative = op.Less(op.Add(other, op.Reciprocal(other)), op.CastLike(0.0, other))  # Also -0.
+    return op.Where(is_negative, op.Neg(op.Abs(self)), op.Abs(self))
 
 
 TRANSLATIONS: dict[Any, Any] = {
     torch.ops.aten.sort.stable: _stable_sort,
-    torch.ops.prims.signbit.default: _sign_bit,
+    torch.ops.aten.copysign.Tensor: _copy_sign,
 }
 
 

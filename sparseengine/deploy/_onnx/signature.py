@@ -43,7 +43,9 @@ class Signature:
     def __init__(self, model: nn.Module, example: Any) -> None:
         self._arguments = example if type(example) is tuple else (example,)
         parameters = inspect.signature(model.forward).parameters.values()
-        named = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+        named = [
+            p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)
+        ]
         self._names = named + [f"input_{i}" for i in range(len(named), len(self._arguments))]
         self.is_one_sparse_tensor = len(self._arguments) == 1 and bool(_parts(self._arguments[0]))
         self.inputs: dict[str, Tensor] = {}
@@ -55,7 +57,9 @@ class Signature:
             )
 
     def _each(self, leaf: Callable[[Any, str], Any]) -> list[Any]:
-        return [_mapped(x, name, leaf) for x, name in zip(self._arguments, self._names, strict=False)]
+        return [
+            _mapped(x, name, leaf) for x, name in zip(self._arguments, self._names, strict=False)
+        ]
 
     def _part_name(self, name: str, part: str) -> str:
         return part if self.is_one_sparse_tensor else f"{name}_{part}"
@@ -74,7 +78,9 @@ class Signature:
 
         def rebuilt(value: Any, name: str) -> Any:
             if parts := _parts(value):
-                return parts.join(value, *[inputs[self._part_name(name, p)] for p in parts.attributes])
+                return parts.join(
+                    value, *[inputs[self._part_name(name, p)] for p in parts.attributes]
+                )
             return inputs[name] if isinstance(value, Tensor) else value
 
         return self._each(rebuilt)

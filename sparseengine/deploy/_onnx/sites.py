@@ -126,7 +126,9 @@ class RecordedSites(LiveSites):
         return known or self._expanded(twin, np.frombuffer(offsets, np.int64))
 
     def _expanded(self, twin: LiveSites, offsets: np.ndarray) -> RecordedSites:
-        lower, upper = twin.bounds or [(end,) * len(self.stride) for end in (-_UNBOUNDED, _UNBOUNDED)]
+        lower, upper = twin.bounds or [
+            (end,) * len(self.stride) for end in (-_UNBOUNDED, _UNBOUNDED)
+        ]
         return self._made(
             "ExpandSites", twin, offsets=offsets.ravel().tolist(), lower=lower, upper=upper
         )

@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from .graph import DOUBLE, INT64, Graph, Value
+from .groups import Groups
 
 
-def _product(g: Graph, rows: Value, weight: Value, shape: list[int]) -> Value:
-    """`weight` is one offset's [1, in / groups, groups, out / groups], whose sizes are `shape`."""
+def _product(g: Graph, rows: Value, weight: Value | np.ndarray, shape: list[int]) -> Value:
+    """`weight` is one offset's [in / groups, groups, out / groups], whose sizes are `shape`."""
     depth, groups, width = shape
     if groups == 1:
         return g.MatMul(rows, weight.reshape(depth, width))
     if depth == width == 1:
         return rows * weight.reshape(groups)
     by_group = g.Transpose(rows.reshape(rows.size(), groups, depth), perm=[1, 0, 2])
-    products = g.MatMul(by_group, g.Transpose(weight[0], perm=[1, 0, 2]))
+    products = g.MatMul(by_group, g.Transpose(weight, perm=[1, 0, 2]))
     return g.Transpose(products, perm=[1, 0, 2]).reshape(rows.size(), groups * width)
 
 
@@ -37,52 +36,34 @@ def gather_gemm(
     eps: float,
     activate: int,
     negative_slope: float,
-    identity: int | None,  # The offset that joins each row to itself, if one does.
-    shape: Any,  # Of the result.
+    is_pointwise: bool,  # Whether the map only joins each row to itself.
 ) -> Value:
     volume, *sizes = (weight.extent(axis) for axis in range(4))
-    weights, counts = g.split(weight, [1] * volume, volume), starts.part(1) - starts.part(0, -1)
-    sources = g.split(input_order.pick(inputs), counts, volume)
-    targets = g.split(output_order.pick(outputs).to(INT64).unsqueeze(1), counts, volume)
-    if identity is None:
-        out = g.full([output_order.size(), sizes[1] * sizes[2]], 0, features.dtype)
-    else:
-        out = _product(g, features, weights[identity], sizes)
-    # One offset at a time, since some runtimes lose terms if a `ScatterND` names a row twice.
-    for offset in range(volume):
-        if offset != identity:
-            out.value.shape = shape  # Lets the runtime add in place.
-            terms = _product(g, features[sources[offset]], weights[offset], sizes)
-            out = g.ScatterND(out, targets[offset], terms, reduction="add")
-    if bias is not None:
-        out = out + bias
+    scale, fixed, statistics = None, weight.array(), None if norm is None else norm.array()
     if norm is not None:
         mean, variance, factor, shift = norm.unbind(4)
-        out = _scaled(out, mean, factor / g.Sqrt(variance + eps), shift, None)
+        scale = factor / g.Sqrt(variance + eps)
+        bias = (shift - (mean if bias is None else mean - bias.to(DOUBLE)) * scale).to(weight.dtype)
+    if fixed is not None and statistics is not None:  # Saves a pass over the result.
+        factors = statistics[2] / np.sqrt(statistics[1] + eps)
+        fixed, scale = (fixed * factors.reshape(sizes[1:])).astype(fixed.dtype), None
+    weights = [(weight if fixed is None else fixed)[offset] for offset in range(volume)]
+    if is_pointwise:
+        out = _product(g, features, weights[0], sizes)
+    else:
+        sources = g.split(input_order.pick(inputs), starts.part(1) - starts.part(0, -1), volume)
+        terms = [_product(g, features[s], w, sizes) for s, w in zip(sources, weights, strict=True)]
+        groups = Groups(g, output_order.pick(outputs), output_order.size())
+        out = groups.reduce("ReduceSum", g.Concat(*terms, axis=0))
+    if scale is not None:
+        out = out * scale.to(out.dtype)
+    if bias is not None:
+        out = out + bias
     if residual is not None:
         out = out + residual
     if activate:
         out = g.LeakyRelu(out, alpha=negative_slope) if negative_slope else g.Relu(out)
     return out
-
-
-def _scaled(x: Value, mean: Value, scale: Value, shift: Value, items: Value | None) -> Value:
-    """(x - mean) * scale + shift. What rounding takes from the mean is added to the shift."""
-    centre = mean.to(x.dtype)
-    parts = [centre, scale.to(x.dtype), (shift - (mean - centre.to(DOUBLE)) * scale).to(x.dtype)]
-    centre, scale, shift = parts if items is None else [part[items] for part in parts]
-    return (x - centre) * scale + shift
-
-
-def scatter(g: Graph, values: Value, targets: Value, rows: Value, how: str, start: float) -> Value:
-    """Reduces [pairs, C] at `targets`, to [rows, C]. Target -1 is a spare last row."""
-    out = g.full([rows + 1, values.size(1)], start, values.dtype)
-    places = g.Expand(targets.unsqueeze(1), g.Shape(values))
-    return g.ScatterElements(out, places, values, reduction=how).part(0, -1)
-
-
-def _counts(g: Graph, targets: Value, rows: Value) -> Value:
-    return scatter(g, g.full([targets.size(), 1], 1, DOUBLE), targets, rows, "add", 0)
 
 
 def gather_reduce(
@@ -95,32 +76,30 @@ def gather_reduce(
     *,
     reduce: str,
 ) -> Value:
-    values = features
+    values, channels = features, features.extent(1)
     if sources is not None:  # Source -1 reads a row of zeros.
-        values = g.Concat(features, np.zeros((1, features.extent(1))), axis=0)[sources]
+        values = g.Concat(features, np.zeros((1, channels)), axis=0)
     if weights is not None:
-        heads = np.arange(weights.extent(1)).repeat(features.extent(1) // weights.extent(1))
-        values = values * (weights if weights.extent(1) == 1 else g.Gather(weights, heads, axis=1))
+        heads = np.arange(weights.extent(1)).repeat(channels // weights.extent(1))
+        factors = weights if weights.extent(1) == 1 else g.Gather(weights, heads, axis=1)
+        values, sources = (values if sources is None else values[sources]) * factors, None
     if targets is None:
-        return values
-    if reduce in ("sum", "mean"):  # In float64, since a batch item may have millions of rows.
-        total = scatter(g, values.to(DOUBLE), targets, rows, "add", 0)
-        total = total / g.Max(_counts(g, targets, rows), 1) if reduce == "mean" else total
-        return total.to(features.dtype)
-    if sources is not None:
-        targets = g.Where(sources < 0, -1, targets)
-    best = scatter(g, values, targets, rows, reduce, -np.inf if reduce == "max" else np.inf)
-    # A scatter's maximum may skip NaN.
-    nans = scatter(g, g.Where(g.IsNaN(values), values, 0), targets, rows, "add", 0)
-    return g.Where(_counts(g, targets, rows) > 0, best + nans, 0)
+        return values if sources is None else values[sources]
+    if reduce == "sum":
+        return Groups(g, targets, rows).reduce("ReduceSum", values, sources)
+    if reduce == "mean":
+        return Groups(g, targets, rows).mean(values, sources)
+    groups = Groups(g, targets if sources is None else g.Where(sources < 0, -1, targets), rows)
+    # A runtime's maximum may skip NaN.
+    nans = groups.reduce("ReduceSum", g.Where(g.IsNaN(values), values, 0), sources)
+    return groups.reduce("ReduceMax" if reduce == "max" else "ReduceMin", values, sources) + nans
 
 
 def moments(g: Graph, x: Value, segments: Value, items: Value | None = None) -> Value:
     items = g.full([x.size()], 0, INT64) if items is None else items
-    x, counts = x.to(DOUBLE), g.Max(_counts(g, items, segments), 1)
-    mean = scatter(g, x, items, segments, "add", 0) / counts
-    centred = x - mean[items]
-    return g.stack([mean, scatter(g, centred * centred, items, segments, "add", 0) / counts])
+    x, groups = x.to(DOUBLE), Groups(g, items, segments)
+    centred = x - (mean := groups.mean(x))[items]
+    return g.stack([mean, groups.mean(centred * centred)])
 
 
 def normalize(
@@ -134,6 +113,9 @@ def normalize(
     *,
     relu: int,
 ) -> Value:
-    out = _scaled(x, mean, scale, shift, items)
+    centre = mean.to(x.dtype)  # What this rounding takes from the mean goes into the shift.
+    parts = [centre, scale.to(x.dtype), (shift - (mean - centre.to(DOUBLE)) * scale).to(x.dtype)]
+    centre, scale, shift = parts if items is None else [part[items] for part in parts]
+    out = (x - centre) * scale + shift
     out = out if residual is None else out + residual
     return g.Relu(out) if relu else out

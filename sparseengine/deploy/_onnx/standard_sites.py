@@ -56,14 +56,15 @@ class _SortedKeys:
         self.keys = g.Pad(keys, g.sizes(0, self._length - keys.size()), _LAST_KEY)
 
     def search(self, queries: Value) -> Value:
-        """The rank of the first key that is not less than each query."""
+        """The int32 rank of the first key that is not less than each query."""
         g = self._g
 
-        def halve(ranks: Value, step: Value) -> tuple[Value, Value]:
-            step = step / 2
-            return ranks + (self.keys.pick(ranks + (step - 1)) < queries).to(INT64) * step, step
+        def halve(_: Value, parts: Value, length: Value) -> tuple[Value, Value]:
+            """Each query lies in one of the parts of that length, and moves to a half of it."""
+            middles = g.Slice(self.keys, *map(g.sizes, (length / 2 - 1, self._length, 0, length)))
+            return parts + parts + (middles.pick(parts) < queries).to(INT32), length / 2
 
-        return g.repeat(self._rounds, [g.full([queries.size()], 0, INT64), self._length], halve)[0]
+        return g.repeat(self._rounds, [g.full([queries.size()], 0, INT32), self._length], halve)[0]
 
 
 def _invert(g: Graph, places: Value, values: Value) -> Value:
@@ -73,7 +74,7 @@ def _invert(g: Graph, places: Value, values: Value) -> Value:
 def insert_sites(g: Graph, rows: Value, *, sort: int, columns: int | None = None) -> list[Value]:
     packing = _Packing(g, *_box(g, rows), columns or rows.extent(1))
     keys, given = g.sort(packing.keys(_columns(g, rows)))
-    is_first = ~keys.equals(g.Concat([-1], keys, axis=0).part(0, -1))
+    is_first = g.is_first(keys)
     first = g.Compress(given, is_first, axis=0)
     inverse = _invert(g, given, g.CumSum(is_first.to(INT64), 0) - 1)
     order = g.Range(0, first.size(), 1)
@@ -123,7 +124,11 @@ def _runs(shifts: np.ndarray, step: int) -> tuple[np.ndarray, np.ndarray, np.nda
 
     Returns each run's first offset, and each offset's run and place in it.
     """
-    firsts, runs, places = [], np.zeros(shifts.shape[1], np.int64), np.zeros(shifts.shape[1], np.int64)
+    firsts, runs, places = (
+        [],
+        np.zeros(shifts.shape[1], np.int64),
+        np.zeros(shifts.shape[1], np.int64),
+    )
     rise, last = np.eye(len(shifts), dtype=np.int64)[-1] * step, None
     for index in np.lexsort(shifts[::-1]):
         if last is not None and (shifts[:, index] - shifts[:, last] == rise).all():
@@ -150,10 +155,10 @@ def find_pairs(
     ranks, found, hits = known.search(queries), [], []
     for _ in range(places.max() + 1):
         keys = known.keys.pick(ranks)
-        found.append(ranks.to(INT32))
+        found.append(ranks)
         hits.append(keys.equals(queries))
         queries = queries + step
-        ranks = ranks + (keys < queries).to(INT64)
+        ranks = ranks + (keys < queries).to(INT32)
     volume, run_count = len(runs), firsts.shape[1]
     table, is_pair = (
         g.Concat(*parts, axis=0).reshape(len(parts) * run_count, count)[places * run_count + runs]
@@ -162,7 +167,7 @@ def find_pairs(
     entries = g.nonzero(is_pair)
     starts = _SortedKeys(g, entries).search(count * np.arange(volume + 1))
     output_ranks = entries % (count + count.equals(0).to(INT64))
-    return [table.reshape(-1).pick(entries), output_ranks.to(INT32), starts]
+    return [table.reshape(-1).pick(entries), output_ranks.to(INT32), starts.to(INT64)]
 
 
 def locate_sites(
@@ -176,4 +181,6 @@ def locate_sites(
         first = first & other
     keys = g.Where(first, packing.steps((cells - low) * first.to(INT64)), -1)
     ranks = known.search(keys)
-    return g.Where(known.keys.pick(ranks).equals(keys), g.Concat(order, [-1], axis=0).pick(ranks), -1)
+    return g.Where(
+        known.keys.pick(ranks).equals(keys), g.Concat(order, [-1], axis=0).pick(ranks), -1
+    )

@@ -7,7 +7,15 @@ from typing import Any
 import torch
 
 from .... import nn
-from ...._compat_api import Cells, add_tensor_kind, add_tensor_parts, checks, divided, footprint, recording
+from ...._compat_api import (
+    Cells,
+    add_tensor_kind,
+    add_tensor_parts,
+    checks,
+    divided,
+    footprint,
+    recording,
+)
 from ....tensor import SparseTensor
 from ..._shared import detached_copy
 from .._sites import Grid, Sites
@@ -83,7 +91,9 @@ add_tensor_kind("spconv", SparseConvTensor, to_native, from_native)
 def _exported_input(
     x: SparseConvTensor, features: torch.Tensor, indices: torch.Tensor
 ) -> SparseConvTensor:
-    result = SparseConvTensor(features, indices, x.spatial_shape, recording.item_count(indices[:, 0]))
+    result = SparseConvTensor(
+        features, indices, x.spatial_shape, recording.item_count(indices[:, 0])
+    )
     to_native(result)  # Refuses what the file will: indices that repeat or lie outside the shape.
     return result
 

@@ -172,7 +172,9 @@ class SparseConvTensor(tracing.HasCoordinates):
         if not isinstance(other, SparseConvTensor):
             return other if isinstance(other, (torch.Tensor, numbers.Real)) else None
         if recording.is_recording():
-            return recording.with_rows(other._features, self._features.shape[0], "`+` adds row by row")
+            return recording.with_rows(
+                other._features, self._features.shape[0], "`+` adds row by row"
+            )
         if other._features.shape[0] != self._features.shape[0]:
             raise ValueError(
                 f"`+` adds row by row, but got {len(self._features)} and {len(other._features)} "

@@ -7,7 +7,16 @@ import functools
 import torch
 
 from .... import _compat_api as core
-from ...._compat_api import RowMap, checks, insert, key_of, recording, reduce_rows, tracing, unite_rows
+from ...._compat_api import (
+    RowMap,
+    checks,
+    insert,
+    key_of,
+    recording,
+    reduce_rows,
+    tracing,
+    unite_rows,
+)
 from .._sites import Grid, Sites
 from .core import SparseConvTensor, _check_sparse
 
