@@ -55,6 +55,7 @@ def _prepare(path: str, library: str, sites: torch.Tensor) -> Callable[[], objec
         return torch.no_grad()(lambda: model(se.SparseTensor(features, sites)))
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
+    options.enable_mem_pattern = False  # It would serve only scans of one and the same size.
     if library:
         options.register_custom_ops_library(library)
     session = onnxruntime.InferenceSession(path, options)

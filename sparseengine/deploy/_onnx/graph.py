@@ -117,9 +117,8 @@ class Graph:
         self, operator: str, inputs: Sequence[Any], dtypes: Sequence[ir.DataType], **attributes: Any
     ) -> list[Value]:
         given = [None if x is None else self.constant(x).value for x in inputs]
-        results = [ir.Value(type=ir.TensorType(dtype)) for dtype in dtypes]
-        for result in results if operator.startswith("Sequence") else ():
-            result.type = ir.SequenceType(result.type)
+        types, is_sequence = map(ir.TensorType, dtypes), operator.startswith("Sequence")
+        results = [ir.Value(type=ir.SequenceType(kind) if is_sequence else kind) for kind in types]
         self.nodes.append(ir.node(operator, given, attributes, outputs=results))
         return [Value(self, result) for result in results]
 

@@ -59,8 +59,8 @@ def _settle_shapes(graph: ir.Graph) -> None:
     """Gives each result the shape that its `Sized` node has, and removes that node."""
     for node in _own_nodes(graph):
         if node.op_type == "Rows":  # Nothing else may use the results, and then none follows.
-            for unsized in _producer(node, 0).outputs:
-                unsized.shape = None
+            for result in _producer(node, 0).outputs:
+                result.shape = None
         elif node.op_type == "Sized":
             for unsized, sized in zip(node.inputs, node.outputs, strict=True):
                 assert unsized is not None

@@ -111,7 +111,7 @@ def _dynamic_scatter(feats: Tensor, coors: Tensor, reduce: str) -> tuple[Tensor 
     """The last two results serve only the gradient."""
     kept = ((coors < 0).sum(1) == 0).nonzero()[:, 0]
     rows = int32_coordinates(torch.nn.functional.pad(coors[kept], (1, 0)))
-    results = [[None, rows.shape[1]], [None], [None], rows.shape[:1]]
+    results: list[Any] = [[None, rows.shape[1]], [None], [None], rows.shape[:1]]
     cells, _, _, inverse = node("InsertSites", [rows], *[(rows.dtype, s) for s in results], sort=1)
     feats = with_rows(feats, coors.shape[0], "feats and coors must have the same number of rows")
     return _reduce(feats, cells.shape[0], reduce, kept.int(), inverse), cells[:, 1:], None, None

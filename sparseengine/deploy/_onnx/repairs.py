@@ -7,9 +7,11 @@ from typing import Any
 
 import onnx_ir as ir
 import torch
-from onnxscript import opset18 as op
+from onnxscript import opset18
 
 from .graph import INT64, Graph, Value
+
+op: Any = opset18  # Its annotations leave out the plain numbers that it takes.
 
 
 def _stable_sort(self: Any, stable: bool = True, dim: int = -1, descending: bool = False) -> Any:

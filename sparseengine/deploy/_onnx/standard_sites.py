@@ -140,10 +140,28 @@ def _runs(shifts: np.ndarray, step: int) -> tuple[np.ndarray, np.ndarray, np.nda
 
 
 def find_pairs(
-    g: Graph, inputs: Value, input_order: Value, outputs: Value, output_order: Value, **layer: Any
+    g: Graph, *sets: Value, offsets: Sequence[int], stride: Sequence[int]
 ) -> list[Value]:
+    """Unlike the library's, the lists need not rise within an offset."""
+    shifts, step = _with_batch(offsets, len(stride)), stride[-1]
+    half, has_centre = divmod(shifts.shape[1], 2)
+    is_mirrored = half and has_centre and (shifts == -shifts[:, ::-1]).all()
+    if not is_mirrored or sets[0].value is not sets[2].value:
+        return _search_pairs(g, shifts, step, *sets)
+    # Within one set, the pairs of an offset are those of its opposite, swapped.
+    inputs, outputs, starts = _search_pairs(g, shifts[:, : half + 1], step, *sets)
+    backwards = g.Range(starts[half] - 1, -1, -1)
+    later_starts = starts[-1] + starts[half] - starts[np.arange(half)[::-1].copy()]
+    return [
+        g.Concat(inputs, outputs.pick(backwards), axis=0),
+        g.Concat(outputs, inputs.pick(backwards), axis=0),
+        g.Concat(starts, later_starts, axis=0),
+    ]
+
+
+def _search_pairs(g: Graph, shifts: np.ndarray, step: int, *sets: Value) -> list[Value]:
     """One search serves a run of offsets: each next one is at most one input site further on."""
-    step, shifts = layer["stride"][-1], _with_batch(layer["offsets"], len(layer["stride"]))
+    inputs, input_order, outputs, output_order = sets
     firsts, runs, places = _runs(shifts, step)
     low, high = _box(g, inputs, outputs)
     below, above = shifts.min(1, initial=0)[:, None], shifts.max(1, initial=0)[:, None]

@@ -46,8 +46,9 @@ def _made_up_scans(model: Segmenter) -> dict[str, PointCloud]:
     task, random, scans = model.task, np.random.default_rng(0), {}
     for which, seed, step in ("a made-up scan", 0, 1), ("a thin made-up scan", 1, 30):
         xyz = make_scene(seed, 20 + 30 * seed).xyz[::step] * (task.voxel_size / 0.5)
-        drawn = {name: random.integers(1, 4, len(xyz)) for name in task.attributes}
-        drawn |= {name: random.normal(*usual, len(xyz)) for name, usual in task.inputs.items()}
+        drawn = {name: random.integers(1, 4, len(xyz)).astype(float) for name in task.attributes}
+        for name, (mean, deviation) in task.inputs.items():
+            drawn[name] = random.normal(mean, deviation, len(xyz))
         names = drawn if step == 1 or task.network == _version1.NETWORK else ()
         scans[which] = PointCloud(xyz, {name: drawn[name].astype(np.float32) for name in names})
     return scans
