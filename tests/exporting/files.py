@@ -40,8 +40,10 @@ class Exported:
         outputs = self.session.get_outputs()
         for output, found, wanted in zip(outputs, self(*tensors), expected, strict=True):
             assert (found.shape, found.dtype) == (wanted.shape, wanted.numpy().dtype), output.name
-            tolerance = 1e-4 * wanted.is_floating_point()
-            np.testing.assert_allclose(found, wanted, tolerance, tolerance, err_msg=output.name)
+            if wanted.is_floating_point():
+                np.testing.assert_allclose(found, wanted, 1e-4, 1e-4, err_msg=output.name)
+            else:
+                np.testing.assert_array_equal(found, wanted, err_msg=output.name)
 
 
 def scan(rows, items=(0,), low=0, high=12, channels=4, ndim=3, seed=0):

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import sparseengine as se
-from exporting.files import Calling, other_scans, scan, trained_like
+from exporting.files import Calling, Exported, other_scans, scan, trained_like
 from sparseengine import functional as F
 from sparseengine import nn
 
@@ -183,3 +183,30 @@ def test_torch_indexing_with_repeated_int32_indices(export):
     file = export(Calling(run), se.SparseTensor(*scan(300)))
     for given in scan(100_000, (0, 1), high=200), scan(0):
         file.check(given, se.SparseTensor(*given))
+
+
+def test_torch_layers_and_reductions_on_rows(tmp_path):
+    """ONNX Runtime rounds int64 sums, skips NaN in a maximum, and has no `Unique` for int32."""
+
+    def run(layers, x):
+        keys = (x.coordinates.long() * torch.tensor([2**54, 2**36, 2**18, 1])).sum(1)
+        padded = torch.nn.functional.pad(x.features, (0, 0, 0, 1))
+        return (
+            layers.rows(x.features),
+            layers.rows(F.global_avg_pool(x)),
+            layers.image(x.to_bev(reduce="sum")),
+            keys,
+            -keys.sum(),
+            torch.nn.functional.pad(keys, (0, 1)).max(),
+            torch.unique(x.coordinates[:, :3], dim=0, return_inverse=True),
+            (padded.amax(0), padded.min(), padded.max(1).values),
+        )
+
+    def tensor(features, sites):
+        return se.SparseTensor(features, sites, bounds=((-7,) * 3, (12,) * 3))
+
+    model = Calling(run, rows=torch.nn.BatchNorm1d(4), image=torch.nn.BatchNorm2d(4))
+    file = Exported(trained_like(model), tensor(*scan(300)), tmp_path / "model.onnx")
+    for features, sites in other_scans(low=-7):
+        features[3:4, 1] = torch.nan
+        file.check([features, sites], tensor(features, sites))

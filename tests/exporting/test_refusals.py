@@ -27,7 +27,7 @@ def attending():
     ("make", "reason"),
     [
         (lambda: Calling(lambda _, x: x if x.features.sum() > 0 else -x), "do not branch"),
-        (lambda: Calling(lambda _, x: x.features / len(x)), r"shape\[0\] for len"),
+        (lambda: Calling(lambda _, x: x.features / len(x)), r"for len.*test_refusals\.py:\d+"),
         (lambda: Calling(lambda _, x: x.unbind()[0]), "kernel that has no ONNX form"),
         (lambda: Calling(lambda _, x: torch.special.zeta(x.features, 2)), "zeta"),
         (
@@ -38,7 +38,7 @@ def attending():
             lambda: Calling(lambda _, x: se.ops.knn(1, x.features[None, :, :3])),
             "the operator .* has no ONNX form",
         ),
-        (attending, ""),
+        (attending, "no ONNX form"),
     ],
 )
 def test_the_layer_is_named(make, reason, tmp_path):
@@ -49,7 +49,6 @@ def test_the_layer_is_named(make, reason, tmp_path):
     assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [
         (path.name, "earlier")
     ]
-    assert len(model(example()) if reason == "" else F.max_pool(example(), 2)) > 0
 
 
 def test_only_float32_convolutions_are_exported(tmp_path):
@@ -168,6 +167,12 @@ def test_bad_points_and_sites_outside_a_dense_shape(export):
     fails(file, "fit the dense shape", features, changed(points, 0, -1), batch)
     fails(file, "fit the dense shape", features, changed(points, 2, 12), batch)
     fails(file, "the same sites", changed(features, 0, 99), points, batch)
+
+
+def test_coordinates_are_checked_even_if_no_output_needs_them(tmp_path):
+    file = Exported(Calling(lambda _, x: x.features * 2), example(), tmp_path / "model.onnx")
+    features, sites = scan(100)
+    fails(file, "must be distinct", features, torch.cat([sites[1:], sites[-1:]]))
 
 
 def test_spconv_indices_must_be_distinct_and_inside(tmp_path):

@@ -45,8 +45,8 @@ class Checker:
             if difference := _difference(found, wanted):
                 raise ValueError(
                     f"the export differs from the model on {which}: {name} {difference}. The model "
-                    "may depend on something that the file does not take, such as random numbers "
-                    "or empty batch items at the end, or a score may lie at a threshold"
+                    "may depend on something that the file does not take, such as another stride "
+                    "or random numbers, or a score may lie at a threshold"
                 )
 
 

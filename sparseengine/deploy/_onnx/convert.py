@@ -34,10 +34,13 @@ class _Recorded(nn.Module):
         free = [
             node("Input", [x], (x.dtype, [None, *x.shape[1:]]))[0] if x.ndim else x for x in tensors
         ]
-        with recording(Recorder().insert), OperatorsAsNodes():
+        recorder = Recorder()
+        with recording(recorder.insert), OperatorsAsNodes():
             inputs = dict(zip(self._signature.inputs, free, strict=True))
             results = named_outputs(self.model(*self._signature.arguments(inputs)))
-        return [result.clone() for result in results.values()]  # An output needs a node of its own.
+        first, *others = results.values()
+        # Each output needs a node of its own.
+        return [result.clone() for result in (recorder.after_checks(first), *others)]
 
 
 @contextlib.contextmanager

@@ -138,8 +138,18 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
 }
 
 
+def _batch_norm(x: Tensor, mean: Tensor, variance: Tensor, **options: Any) -> Tensor:
+    """In eval mode. torch's own asks whether `x` is empty, which a recording cannot tell."""
+    weight, bias, shape = options["weight"], options["bias"], [-1] + [1] * (x.ndim - 2)
+    scale = (1 if weight is None else weight) / (variance + options["eps"]).sqrt()
+    shift = (0 if bias is None else bias) - mean * scale
+    return x * scale.view(shape) + shift.view(shape)
+
+
 class OperatorsAsNodes(TorchFunctionMode):
     def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if function is torch.nn.functional.batch_norm and not kwargs["training"]:
+            return _batch_norm(*args, **kwargs)
         if getattr(function, "namespace", None) != "sparseengine":
             return function(*args, **kwargs or {})
         name = function.name().removeprefix("sparseengine::")

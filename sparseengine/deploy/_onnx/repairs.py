@@ -9,7 +9,7 @@ import onnx_ir as ir
 import torch
 from onnxscript import opset18
 
-from .graph import INT64, Graph, Value
+from .graph import DOUBLE, FLOAT, INT32, INT64, Graph, Value
 
 op: Any = opset18  # Its annotations leave out the plain numbers that it takes.
 
@@ -58,9 +58,38 @@ def _accumulate(g: Graph, data: Value, indices: Value, updates: Value, *, reduct
     return g.Reshape(total, sizes, allowzero=1)
 
 
-def repair_for(node: ir.Node) -> Callable[..., Value] | None:
-    if node.op_type not in ("GatherND", "ScatterND"):
-        return None
-    if node.attributes.get_string("reduction", "none") != "none":
+def _exact_sum(g: Graph, values: Value, axes: Value | None = None, **attributes: Any) -> Value:
+    """The runtime adds int64 in float64, which is exact only for digits as short as these."""
+    base, sums = 2**22, []
+    for _ in range(3):
+        digits = values % base
+        sums.append(g.ReduceSum(digits, axes, **attributes))
+        values = (values - digits) / base
+    return sums[0] + (sums[1] + sums[2] * base) * base
+
+
+def _keeping_nan(operator: str) -> Callable[..., Value]:
+    def form(g: Graph, values: Value, axes: Value | None = None, **attributes: Any) -> Value:
+        nans = g.ReduceSum(g.Where(g.IsNaN(values), values, 0), axes, **attributes)
+        return g.node(operator, values, axes, **attributes) + nans
+
+    return form
+
+
+def _wide_unique(g: Graph, values: Value, **attributes: Any) -> list[Value]:
+    found, *rest = g.outputs("Unique", [values.to(INT64)], [INT64] * 4, **attributes)
+    return [found.to(values.dtype), *rest]
+
+
+def repair_for(node: ir.Node) -> Callable[..., Any] | None:
+    name = node.op_type
+    dtype = node.inputs[0].dtype if node.inputs and node.inputs[0] is not None else None
+    if name == "ScatterND" and node.attributes.get_string("reduction", "none") != "none":
         return _accumulate
-    return _with_wide_indices(node.op_type)
+    if name in ("GatherND", "ScatterND"):
+        return _with_wide_indices(name)
+    if name in ("ReduceMax", "ReduceMin") and dtype in (FLOAT, DOUBLE):
+        return _keeping_nan(name)
+    if name == "ReduceSum" and dtype == INT64:
+        return _exact_sum
+    return _wide_unique if name == "Unique" and dtype == INT32 else None

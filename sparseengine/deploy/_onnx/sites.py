@@ -58,6 +58,13 @@ class Recorder:
     def __init__(self) -> None:
         self.sets: dict[LiveSites, RecordedSites] = {}  # By their twins.
         self.maps: dict[Any, Pairs] = {}
+        self._inserted: list[Tensor] = []
+
+    def after_checks(self, result: Tensor) -> Tensor:
+        """Makes a result depend on the checks of all given coordinates, even if it needs none."""
+        for coordinates in self._inserted:
+            result = required(result, coordinates[:1, 0] >= 0, "the coordinates must be valid")
+        return result
 
     def insert(
         self,
@@ -81,6 +88,8 @@ class Recorder:
                 with_rows(part, count, "coordinates must be distinct")
                 for part in (coordinates, order)
             )
+
+        self._inserted.append(coordinates)
 
         def make_twin() -> LiveSites:
             empty, space = torch.empty(0, columns, dtype=_INT), Grid(grid.stride, 0, grid.bounds)
