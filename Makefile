@@ -13,7 +13,7 @@ ifeq ($(shell nvidia-smi -L 2>/dev/null | grep -c GPU),0)
 export SPARSEENGINE_CUDA ?= 0
 endif
 
-.PHONY: demo test test-slow test-foreign native-test lint format bench sanitize clean
+.PHONY: demo test test-slow test-foreign native-test lint format bench sanitize wheels cross-compile clean
 
 demo: $(VENV)/.built
 	$(PYTHON) -m sparseengine train $(ARGS)
@@ -80,6 +80,13 @@ sanitize: $(VENV)/.built $(VENV)/.extra-test $(VENV)/.build-tools
 	  $(abspath $(VENV))/bin/python setup.py -q build_ext --inplace
 	cd build/sanitize && $(GUARDED_PYTHON) -m pytest -q --capture=sys $(SANITIZED) $(ARGS)
 	cd build/sanitize && $(GUARDED_PYTHON) -c "from core import fuzz; fuzz.main()"
+
+# For every platform, into dist/. It needs micromamba, nvcc and LLVM's tools; see docs/installing.md.
+wheels: $(VENV)/.extra-wheels $(VENV)/.build-tools
+	$(PYTHON) tools/wheels.py $(ARGS)
+
+cross-compile: $(VENV)/.extra-wheels $(VENV)/.build-tools
+	$(PYTHON) tools/wheels.py --compile-only --platforms arm windows macos
 
 clean:
 	rm -rf build *.egg-info sparseengine/*.so $(VENV)/.built

@@ -89,10 +89,13 @@ def listed_targets(listed: str) -> list[str]:
 
 
 def choose_targets(listed: str, cards: list[int], known: list[int]) -> list[str]:
-    """For the list if there is one, else the visible cards, else all that this nvcc knows."""
-    if listed.strip() not in ("", "native"):
+    """For the list if there is one, else the visible cards, else all that this nvcc knows.
+
+    The list "all" asks for the last, whatever cards are visible.
+    """
+    if listed.strip() not in ("", "native", "all"):
         return listed_targets(listed)
-    if cards:
+    if cards and listed.strip() != "all":
         # A card that is newer than nvcc runs the PTX of an earlier one.
         nearest = {max((n for n in known if n <= card), default=card) for card in cards}
         return listed_targets(" ".join(f"{n // 10}.{n % 10}+PTX" for n in sorted(nearest)))

@@ -16,6 +16,7 @@ from setuptools.errors import CompileError, OptionError
 
 sys.path.insert(0, str(Path(__file__).parent))  # pip's build hooks leave this folder out.
 import build_cuda
+from build_zig import Zig
 
 FLAGS = ["-std=c++17", "-O3", "-g0", "-fvisibility=hidden", "-fno-math-errno", "-fno-trapping-math"]
 # Only these files are compiled for a wider instruction set; one is chosen at run time.
@@ -34,6 +35,9 @@ if SANITIZERS:
         "-fstrict-overflow",
         "-fno-sanitize-recover=all",
     ]
+if sys.platform == "darwin":
+    # Python's own flags may name both processors, but some flags above suit only one.
+    os.environ.setdefault("ARCHFLAGS", f"-arch {platform.machine()}")
 INCLUDE_DIRS = ["csrc", pybind11.get_include()]
 JOBS = int(os.environ.get("MAX_JOBS") or 0) or min(os.cpu_count() or 1, 16)
 
@@ -43,10 +47,10 @@ def files(pattern: str) -> list[str]:
     return sorted(str(path) for path in Path("csrc").rglob(pattern) if path.parts[1] != "onnx")
 
 
-def flags_for(source: str) -> list[str]:
+def flags_for(source: str, machine: str) -> list[str]:
     path = Path(source)
     if path.parent.name == "simd":
-        is_x86 = platform.machine().lower() in ("x86_64", "amd64")
+        is_x86 = machine.lower() in ("x86_64", "amd64")
         return [*FLAGS, "-ffp-contract=fast", *(X86_FLAGS.get(path.name, []) if is_x86 else [])]
     # Without contraction, geometry rounds the same way on every processor.
     return [*FLAGS, "-ffp-contract=off", *(["-O1"] if path.parent.name == "bindings" else [])]
@@ -74,6 +78,8 @@ class ParallelBuild(build_ext):
         module.unlink(missing_ok=True)  # One from older sources would not match the rest.
         if wanted == "0":
             return "not built: SPARSEENGINE_CUDA=0 was set"
+        if wanted != "1" and (sys.platform != "linux" or os.environ.get("SPARSEENGINE_TARGET")):
+            return "not built: it is compiled on Linux only, for that same system"
         try:
             return build_cuda.build(
                 module, Path(self.build_temp), INCLUDE_DIRS, JOBS, bool(self.force)
@@ -86,22 +92,40 @@ class ParallelBuild(build_ext):
             return f"not built: {error}"
 
     def build_extension(self, ext: Extension) -> None:
+        zig = Zig.if_wanted()
+        objects, module = self.compile_all(ext, zig), self.get_ext_fullpath(ext.name)
+        if zig:
+            zig.link(objects, Path(module), Path(self.build_temp))
+        else:
+            flags = ["-pthread", *SANITIZERS]
+            self.compiler.link_shared_object(
+                objects, module, extra_postargs=flags, target_lang="c++"
+            )
+
+    def compile_all(self, ext: Extension, zig: Zig | None, *last_flags: str) -> list[str]:
         def compile_one(source: str) -> str:
+            flags = [*flags_for(source, zig.machine if zig else platform.machine()), *last_flags]
+            if zig:
+                return zig.compile(source, Path(self.build_temp), ext.include_dirs, flags)
             return self.compiler.compile(
                 [source],
                 output_dir=self.build_temp,
                 include_dirs=ext.include_dirs,
-                extra_postargs=flags_for(source),
+                extra_postargs=flags,
             )[0]
 
         with ThreadPoolExecutor(JOBS) as pool:
-            objects = list(pool.map(compile_one, ext.sources))
-        self.compiler.link_shared_object(
-            objects,
-            self.get_ext_fullpath(ext.name),
-            extra_postargs=["-pthread", *SANITIZERS],
-            target_lang="c++",
-        )
+            return list(pool.map(compile_one, ext.sources))
+
+
+class CompileOnly(ParallelBuild):
+    """Finds compile errors quickly, and builds no module."""
+
+    def run(self) -> None:
+        build_ext.run(self)
+
+    def build_extension(self, ext: Extension) -> None:
+        self.compile_all(ext, Zig.if_wanted(), "-O0")
 
 
 class CudaOnlyBuild(ParallelBuild):
@@ -122,5 +146,5 @@ setup(
             language="c++",
         )
     ],
-    cmdclass={"build_ext": ParallelBuild, "build_cuda": CudaOnlyBuild},
+    cmdclass={"build_ext": ParallelBuild, "build_cuda": CudaOnlyBuild, "compile_only": CompileOnly},
 )

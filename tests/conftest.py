@@ -17,7 +17,7 @@ DEVICES = {
     "cuda-stream": "the same, on a side stream",
 }
 
-collect_ignore = ["gpu/check_card.py", "gpu/compile_kernels.py"]  # Scripts.
+collect_ignore = ["gpu/check_card.py", "gpu/compile_kernels.py", "platforms/job.py"]  # Scripts.
 
 # Triton decides at import whether a process interprets or compiles.
 if not torch.cuda.is_available():

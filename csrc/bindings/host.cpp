@@ -69,6 +69,10 @@ void bind_runtime(py::module_& module) {
   watch_signals();
   module.def("borrow_openmp",
              [](std::uintptr_t entry) { borrow_pool(reinterpret_cast<ThreadPool>(entry)); });
+  module.def("borrow_intel_openmp",
+             [](std::uintptr_t number, std::uintptr_t push, std::uintptr_t fork) {
+               borrow_pool(intel_pool(number, push, fork));
+             });
   module.def("prepare_pages", [](std::uintptr_t address, int64_t bytes) {
     release_heap_beside(bytes);
     advise_huge_pages(reinterpret_cast<void*>(address), bytes);

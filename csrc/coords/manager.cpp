@@ -1,9 +1,9 @@
 #include "coords/manager.h"
 
-#include <pthread.h>
-
 #include <algorithm>
 #include <mutex>
+
+#include "runtime/system.h"
 
 namespace se {
 namespace {
@@ -14,8 +14,8 @@ constexpr int64_t kMaxLookups = int64_t{1} << 36;
 // Never freed, because sets may go while the process exits. A fork waits for it, or the child
 // could inherit it locked.
 std::mutex& cache_mutex = *new std::mutex;
-[[maybe_unused]] const int fork_handlers = pthread_atfork(
-    [] { cache_mutex.lock(); }, [] { cache_mutex.unlock(); }, [] { cache_mutex.unlock(); });
+[[maybe_unused]] const bool watches_forks =
+    on_fork([] { cache_mutex.lock(); }, [] { cache_mutex.unlock(); }, [] { cache_mutex.unlock(); });
 using Lock = std::lock_guard<std::mutex>;
 
 // `sets` are those that the work reads.

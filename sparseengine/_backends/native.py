@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import functools
 import importlib
 import importlib.util
@@ -19,6 +18,7 @@ import torch
 from .._torch.private import COUNTS_STORAGE_USERS
 from . import streams
 from .output_cache import OutputCache
+from .threads import borrow_threads
 
 _PACKAGE = __name__.partition(".")[0]
 _CPU = torch.device("cpu")
@@ -45,15 +45,6 @@ def allocate(count: int, dtype: torch.dtype, device_index: int) -> torch.Tensor:
     return tensor
 
 
-def _find_openmp() -> int:
-    """The address of GOMP_parallel in the OpenMP runtime that torch has loaded, or 0."""
-    try:
-        entry = ctypes.CDLL(torch._C.__file__).GOMP_parallel
-    except (OSError, AttributeError):
-        return 0
-    return ctypes.cast(entry, ctypes.c_void_p).value or 0
-
-
 def _wants_block_cache() -> bool:
     wanted = os.environ.get("SPARSEENGINE_BLOCK_CACHE") or "1"
     if wanted not in ("0", "1"):
@@ -71,9 +62,8 @@ else:
             "sparseengine's native module is not built; run `pip install .` in its source folder"
         ) from error
 
-OPENMP_ENTRY = _find_openmp()
 host.connect(allocate, None)
-host.borrow_openmp(OPENMP_ENTRY)
+USES_TORCH_THREADS = borrow_threads(host)
 if _forced := os.environ.get("SPARSEENGINE_ISA"):
     host.use_instruction_set(_forced)
 _REUSES_BLOCKS = _wants_block_cache() and COUNTS_STORAGE_USERS

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import argparse
 import dataclasses
+import glob
 import math
+import os
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -61,6 +63,18 @@ class Joined(argparse.Action):
     def __call__(self, parser: Any, options: Any, values: Any, flag: str | None = None) -> None:
         earlier = getattr(options, self.dest) or []
         setattr(options, self.dest, earlier + [value for some in values for value in some])
+
+
+class Paths(argparse.Action):
+    """Expands `*` and `?`, which the shells of Windows leave to the program."""
+
+    def __call__(self, parser: Any, options: Any, values: Any, flag: str | None = None) -> None:
+        paths = []
+        for text in values:
+            pattern = text.replace("[", "[[]")  # A bracket is part of the name.
+            matches = [] if os.path.lexists(text) else sorted(glob.glob(pattern))
+            paths += map(Path, matches or [text])
+        setattr(options, self.dest, paths)
 
 
 def add_flag(group: Any, name: str, help: str) -> None:

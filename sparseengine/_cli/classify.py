@@ -29,7 +29,9 @@ AFTER_INTERRUPTION = "; a rerun without --overwrite skips the files that are fin
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("paths", nargs="+", type=Path, metavar="PATH", help="files or folders")
+    parser.add_argument(
+        "paths", nargs="+", action=arguments.Paths, metavar="PATH", help="files or folders"
+    )
     parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="for the results")
     arguments.add_model(parser)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import io
 import sys
 import warnings
 from collections.abc import Iterator
@@ -39,6 +40,8 @@ def reporting(after_interruption: str) -> Iterator[None]:
     def show(message: Warning | str, *_: Any) -> None:
         say_aside(f"warning: {message}")
 
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A Windows code page lacks most letters.
+        sys.stdout.reconfigure(errors="backslashreplace")
     with warnings.catch_warnings():
         warnings.showwarning = show  # type: ignore[assignment]
         warnings.simplefilter("default", UserWarning)

@@ -22,7 +22,9 @@ AFTER_INTERRUPTION = ""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("paths", nargs="+", type=Path, metavar="PATH", help="files or folders")
+    parser.add_argument(
+        "paths", nargs="+", action=arguments.Paths, metavar="PATH", help="files or folders"
+    )
     arguments.add_model(parser)
     arguments.add_truth(parser, "the true codes of the model's classes, if not its own")
     arguments.add_flag(parser, "--json", "print the scores as JSON")

@@ -29,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "paths",
         nargs="*",
-        type=Path,
+        action=arguments.Paths,
         metavar="PATH",
         help="scans, folders or models (the aerial model)",
     )

@@ -25,7 +25,7 @@ def _cards() -> dict[str, str]:
 
 
 def _report() -> dict[str, str]:
-    pool = "torch's OpenMP pool" if native.OPENMP_ENTRY else "own threads"
+    pool = "torch's OpenMP pool" if native.USES_TORCH_THREADS else "own threads"
     available = ", ".join(native.host.instruction_sets())
     return {
         "sparseengine": __version__,

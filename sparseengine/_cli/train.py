@@ -39,8 +39,20 @@ _DEMO_SCENES, _DEMO_STEPS = 8, 300
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     group, usual = parser.add_argument_group("data (files or folders)"), TrainingOptions
     add = group.add_argument
-    add("--train", nargs="+", type=Path, metavar="PATH", help="labelled scans (made-up ones)")
-    add("--val", nargs="+", type=Path, metavar="PATH", help="labelled scans to score on")
+    add(
+        "--train",
+        nargs="+",
+        action=arguments.Paths,
+        metavar="PATH",
+        help="labelled scans (made-up ones)",
+    )
+    add(
+        "--val",
+        nargs="+",
+        action=arguments.Paths,
+        metavar="PATH",
+        help="labelled scans to score on",
+    )
     arguments.add_truth(
         group, "each class's codes; the first is written, unlisted ones are ignored"
     )

@@ -1,8 +1,11 @@
 import os
 
+import onnx_ir as ir
 import pytest
 
-from exporting.files import Exported
+import onnx
+from exporting.files import BothForms
+from sparseengine.deploy._onnx import convert
 
 
 @pytest.fixture
@@ -12,8 +15,16 @@ def library():
     return path
 
 
-@pytest.fixture(params=["standard", "library"])
-def export(request, tmp_path):
-    """Exports in each of the two forms."""
-    library = request.getfixturevalue("library") if request.param == "library" else None
-    return lambda model, example: Exported(model, example, tmp_path / "model.onnx", library)
+@pytest.fixture
+def export(tmp_path, monkeypatch):
+    """Exports in both forms, or without the library in one. They share the slow recording."""
+    record, recorded = convert.record, []
+
+    def record_once(*arguments):
+        if not recorded:
+            recorded.append(ir.to_proto(record(*arguments)).SerializeToString())
+        return ir.from_proto(onnx.load_from_string(recorded[0]))
+
+    monkeypatch.setattr(convert, "record", record_once)
+    library = os.environ.get("SPARSEENGINE_TEST_ONNX_LIBRARY")
+    return lambda model, example: BothForms(model, example, tmp_path, library)

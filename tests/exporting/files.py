@@ -46,6 +46,17 @@ class Exported:
                 np.testing.assert_array_equal(found, wanted, err_msg=output.name)
 
 
+class BothForms(list):
+    def __init__(self, model, example, folder, library):
+        self.append(Exported(model, example, folder / "standard.onnx"))
+        if library:
+            self.append(Exported(model, example, folder / "library.onnx", library))
+
+    def check(self, tensors, *arguments):
+        for file in self:
+            file.check(tensors, *arguments)
+
+
 def scan(rows, items=(0,), low=0, high=12, channels=4, ndim=3, seed=0):
     """Features and distinct coordinates, with the batch items mixed."""
     generator = torch.Generator().manual_seed(seed)

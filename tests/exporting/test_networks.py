@@ -28,11 +28,11 @@ def check(export, model, tensor, low=0):
 def test_minkunet(export):
     model = models.MinkUNet(4, 5, widths=(8, 16, 24, 16, 8), blocks=(1,) * 4, stem_size=3)
     file = check(export, model, se.SparseTensor, low=-9)
-    assert [(given.name, given.type) for given in file.session.get_inputs()] == [
+    assert [(given.name, given.type) for given in file[-1].session.get_inputs()] == [
         ("features", "tensor(float)"),
         ("coordinates", "tensor(int32)"),
     ]
-    assert [out.name for out in file.session.get_outputs()] == [
+    assert [out.name for out in file[-1].session.get_outputs()] == [
         "output_features",
         "output_coordinates",
     ]

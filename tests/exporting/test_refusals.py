@@ -101,9 +101,10 @@ def test_the_model_stays_as_it_is_and_the_file_names_no_source(tmp_path):
     assert b".py" not in (tmp_path / "model.onnx").read_bytes()
 
 
-def fails(file, message, *tensors):
-    with pytest.raises(Exception, match=re.escape(message)):
-        file(*tensors)
+def fails(files, message, *tensors):
+    for file in files if isinstance(files, list) else [files]:
+        with pytest.raises(Exception, match=re.escape(message)):
+            file(*tensors)
 
 
 def changed(sites, column, value):
@@ -146,10 +147,9 @@ def test_far_coordinates_give_the_eager_result_or_an_error(export):
     fails(file, "int32 range", features, changed(sites, 1, -(2**31)))
     wide = sites.clone()
     wide[0, 1:], wide[1, 1:] = 2**30, -(2**30)
-    if b"sparseengine\x10\x01" in file.path.read_bytes():  # It imports our operators.
-        file.check([features, wide], se.SparseTensor(features, wide))
-    else:
-        fails(file, "under 2^62 cells", features, wide)
+    fails(file[0], "under 2^62 cells", features, wide)
+    for with_library in file[1:]:
+        with_library.check([features, wide], se.SparseTensor(features, wide))
 
 
 def test_bad_points_and_sites_outside_a_dense_shape(export):

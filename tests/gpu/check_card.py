@@ -30,7 +30,7 @@ def build(session: Session, source: Path = ROOT) -> bool:
     # of that file, so it is done in a folder that lacks it.
     folder = source / "build/without-metadata"
     folder.mkdir(parents=True, exist_ok=True)
-    for name in ("setup.py", "build_cuda.py", "csrc", "sparseengine"):
+    for name in ("setup.py", "build_cuda.py", "build_zig.py", "csrc", "sparseengine"):
         (folder / name).unlink(missing_ok=True)
         (folder / name).symlink_to(source / name)
     command = [sys.executable, "setup.py", "-q", "build_ext", "--inplace"]

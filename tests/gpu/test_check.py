@@ -218,7 +218,7 @@ def test_racecheck_names_every_kernel_whose_threads_share_memory():
 def test_the_build_reads_no_metadata_and_outlives_a_failing_nvcc(tmp_path, monkeypatch):
     for name in ("csrc", "sparseengine"):
         (tmp_path / name).mkdir()
-    for name in ("setup.py", "build_cuda.py"):
+    for name in ("setup.py", "build_cuda.py", "build_zig.py"):
         shutil.copy(ROOT / name, tmp_path)
     (tmp_path / "pyproject.toml").write_text("[project]\nlicense = 77")
     (tmp_path / "csrc/one.cpp").write_text("int one() { return 1; }")

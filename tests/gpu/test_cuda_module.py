@@ -95,3 +95,7 @@ def test_a_broken_nvcc_stops_the_build_only_if_cuda_is_required(tmp_path, wanted
     else:
         assert done.returncode == 0, done.stderr
         assert (tmp_path / "sparseengine/_cuda_build.txt").read_text().startswith(said)
+
+
+def test_a_wheel_serves_every_card_whichever_is_visible():
+    assert build_cuda.choose_targets("all", [86], KNOWN) == build_cuda.choose_targets("", [], KNOWN)

@@ -62,7 +62,8 @@ def test_nonfinite_points_are_dropped_and_counted(tmp_path, suffix):
 def test_an_input_is_never_overwritten(save, survey, tmp_path):
     path = save(survey(5))
     link = tmp_path / f"link{path.suffix}"
-    link.symlink_to(path)
+    # Symbolic links need a privilege on Windows.
+    (link.hardlink_to if os.name == "nt" else link.symlink_to)(path)
     before = path.read_bytes()
     for points in (io.read_points(path)[:2].with_attributes(a=[1, 2]), io.read_chunks(path)):
         with pytest.raises(FileExistsError, match="is an input"):
@@ -88,10 +89,11 @@ def test_atomic_write_keeps_permissions_and_refuses_inputs(tmp_path):
     path = tmp_path / "a"
     path.write_text("old")
     path.chmod(0o640)
+    mode = path.stat().st_mode
     with io.atomic_write(path) as file:
         file.write(b"new")
         assert path.read_text() == "old"
-    assert (path.read_text(), path.stat().st_mode & 0o777) == ("new", 0o640)
+    assert (path.read_text(), path.stat().st_mode) == ("new", mode)
     with pytest.raises(FileExistsError), io.atomic_write(path, inputs=[str(path)]):
         pass
 

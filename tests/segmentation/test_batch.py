@@ -1,7 +1,9 @@
 """Many files: names, failures, reruns and ranks."""
 
+import contextlib
 import re
 import shutil
+from io import BytesIO, TextIOWrapper
 from pathlib import Path
 
 import numpy as np
@@ -19,11 +21,11 @@ def _scans(_in_an_empty_folder):
 
 def results(folder="out"):
     files = [path.relative_to(folder) for path in Path(folder).rglob("*") if path.is_file()]
-    return sorted(str(path) for path in files if path.parent.name != ".sparseengine")
+    return sorted(path.as_posix() for path in files if path.parent.name != ".sparseengine")
 
 
 def labelled(capsys):
-    return sorted(re.findall(r"Labelled: out/(\S+)", capsys.readouterr().out))
+    return sorted(re.findall(r"Labelled: out/(\S+)", capsys.readouterr().out.replace("\\", "/")))
 
 
 @pytest.mark.parametrize(
@@ -79,6 +81,22 @@ def test_a_rerun_sees_that_the_labels_beside_a_sweep_have_changed(capsys):
         assert labelled(capsys) == ["a.bin.ply"]
 
 
+def test_patterns_are_expanded_unless_they_name_a_file():
+    shutil.copy("in/a.laz", "in/[b] été.laz")
+    run("classify", "in/[b]*.laz", "in/?.ply", "--out", "out")
+    assert results() == ["[b] été.laz", "z.ply"]
+    with pytest.raises(SystemExit, match="no such file"):
+        run("classify", "in/*.e57", "--out", "out")
+
+
+def test_a_name_that_the_console_cannot_show_stops_nothing():
+    shutil.copy("in/a.laz", "Łódź.laz")
+    console = TextIOWrapper(BytesIO(), "cp1252")
+    with contextlib.redirect_stdout(console):
+        run("classify", "Łódź.laz", "--out", "out")
+    assert b"\\u0141\xf3d\\u017a.laz" in console.buffer.getvalue() and results() == ["Łódź.laz"]
+
+
 def test_a_result_that_was_edited_is_kept():
     run("classify", "in/a.laz", "--out", "out")
     io.write_points("out/a.laz", scene(5, 8))
@@ -117,7 +135,7 @@ def test_a_preview_of_an_earlier_result_is_drawn_again(capsys):
 def test_text_files_that_are_passed_over_are_mentioned(capsys):
     np.savetxt("in/b.txt", np.eye(3))
     run("classify", "in", "--out", "out")
-    assert "in/b.txt, were taken as notes" in capsys.readouterr().err
+    assert f"{Path('in/b.txt')}, were taken as notes" in capsys.readouterr().err
 
 
 def test_reader_options_reach_the_files_that_take_them_and_dropped_rows_are_counted(capsys):

@@ -60,7 +60,7 @@ def test_evaluate_says_when_the_truth_is_a_model_s_work(capsys):
     io.write_points("a.laz", scene(side=12))
     run("classify", "a.laz", "--out", "out")
     run("evaluate", ".")
-    assert "out/a.laz, were labelled by a model" in capsys.readouterr().err
+    assert f"{Path('out/a.laz')}, were labelled by a model" in capsys.readouterr().err
 
 
 def test_info_describes_scans_and_models(capsys):

@@ -1,5 +1,6 @@
 #include "kernels/cpu/instruction_set.h"
 
+#include <algorithm>
 #include <atomic>
 
 #ifdef __x86_64__
@@ -10,27 +11,40 @@ namespace se {
 namespace {
 
 #ifdef __x86_64__
-// For the extensions that older compilers have no name for.
-bool cpuid_bit(unsigned leaf, unsigned subleaf, int word, int bit) {
+// The compiler's own test needs a support library that not every target has.
+unsigned cpuid_word(unsigned leaf, unsigned subleaf, int word) {
   unsigned words[4] = {};
   __get_cpuid_count(leaf, subleaf, &words[0], &words[1], &words[2], &words[3]);
-  return words[word] >> bit & 1;
+  return words[word];
+}
+
+bool has_bits(unsigned word, std::initializer_list<int> bits) {
+  return std::all_of(bits.begin(), bits.end(), [=](int bit) { return word >> bit & 1; });
+}
+
+// Which registers the system saves when it switches threads.
+unsigned saved_registers() {
+  unsigned low, high;
+  asm volatile("xgetbv" : "=a"(low), "=d"(high) : "c"(0));
+  return low;
 }
 
 void add_x86_sets(std::vector<simd::InstructionSet>& sets) {
-  __builtin_cpu_init();
-  const bool has_f16c = cpuid_bit(1, 0, 2, 29), has_vnni = cpuid_bit(7, 0, 2, 11);
-  const bool has_avx_vnni = cpuid_bit(7, 1, 0, 4), has_bfloat16 = cpuid_bit(7, 1, 0, 5);
-  if (!(__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
-        __builtin_cpu_supports("bmi") && has_f16c)) {
+  constexpr int kFma = 12, kXgetbv = 27, kAvx = 28, kF16c = 29;              // In leaf 1.
+  constexpr int kBmi = 3, kAvx2 = 5, kF = 16, kDq = 17, kBw = 30, kVl = 31;  // In leaf 7.
+  const unsigned newer = cpuid_word(7, 0, 1), newest = cpuid_word(7, 1, 0);
+  if (!has_bits(cpuid_word(1, 0, 2), {kFma, kXgetbv, kAvx, kF16c}) ||
+      !has_bits(newer, {kBmi, kAvx2}) || !has_bits(saved_registers(), {1, 2})) {
     return;
   }
-  if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&
-      __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw")) {
+  const bool has_vnni = has_bits(cpuid_word(7, 0, 2), {11}), has_avx_vnni = has_bits(newest, {4});
+  const bool has_bfloat16 = has_bits(newest, {5}),
+             is_amd = cpuid_word(0, 0, 1) == signature_AMD_ebx;
+  if (has_bits(newer, {kF, kDq, kBw, kVl}) && has_bits(saved_registers(), {5, 6, 7})) {
     simd::InstructionSet extended = simd::kAvx512, plain = simd::kAvx512;
     if (has_vnni && simd::kAvx512Vnni) extended.int8 = simd::kAvx512Vnni;
     // Intel's bfloat16 product has less throughput than widening to float has.
-    if (has_bfloat16 && __builtin_cpu_is("amd")) extended.bfloat16 = simd::kAvx512BFloat16;
+    if (has_bfloat16 && is_amd) extended.bfloat16 = simd::kAvx512BFloat16;
     sets.push_back(extended);
     plain.name = "avx512bw";
     if (plain.int8 != extended.int8 || extended.bfloat16) sets.push_back(plain);
@@ -48,6 +62,12 @@ const std::vector<simd::InstructionSet>& supported() {
     auto* found = new std::vector<simd::InstructionSet>;
 #ifdef __x86_64__
     add_x86_sets(*found);
+#endif
+#ifdef __aarch64__
+    if (has_arm_dot_product()) {
+      found->push_back(simd::kPortable);
+      found->back().name = "neondot", found->back().int8 = simd::kArmDot;
+    }
 #endif
     found->push_back(simd::kPortable);
     return found;

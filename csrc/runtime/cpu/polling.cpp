@@ -1,12 +1,10 @@
 #include "runtime/cpu/polling.h"
 
-#include <time.h>
-
-#include <chrono>
 #include <utility>
 
 #include "runtime/interrupts.h"
 #include "runtime/services.h"
+#include "runtime/system.h"
 
 namespace se {
 namespace {
@@ -23,16 +21,6 @@ struct Poller {
 thread_local Poller poller;
 
 }  // namespace
-
-int64_t coarse_milliseconds() {
-#ifdef CLOCK_MONOTONIC_COARSE
-  timespec now;
-  clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
-  return int64_t{now.tv_sec} * 1000 + now.tv_nsec / 1000000;
-#else
-  return std::chrono::steady_clock::now().time_since_epoch() / std::chrono::milliseconds(1);
-#endif
-}
 
 PollScope::PollScope(const std::atomic<bool>* failed, bool is_helper)
     : outer_failed_(std::exchange(poller.failed, failed)),

@@ -7,9 +7,6 @@
 
 namespace se {
 
-// Monotonic, good to about ten milliseconds, and cheap enough for every piece of a loop.
-int64_t coarse_milliseconds();
-
 // Thrown by a poll in a parallel loop that has already failed on another thread.
 struct Abandoned {};
 

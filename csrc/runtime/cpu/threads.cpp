@@ -1,18 +1,15 @@
 #include "runtime/cpu/threads.h"
 
-#include <pthread.h>
-
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
 #include <exception>
 #include <mutex>
-#include <system_error>
 #include <thread>
-#include <vector>
 
 #include "runtime/cpu/polling.h"
 #include "runtime/interrupts.h"
+#include "runtime/system.h"
 
 namespace se {
 namespace {
@@ -20,10 +17,10 @@ namespace {
 constexpr auto kSpinTime = std::chrono::milliseconds(1);
 constexpr auto kNapTime = std::chrono::milliseconds(50);
 
-ThreadPool borrowed_pool = nullptr;
+ThreadPool pool = own_pool;
 
 bool forked = false;
-[[maybe_unused]] const int fork_handler = pthread_atfork(nullptr, nullptr, [] { forked = true; });
+[[maybe_unused]] const bool watches_forks = on_fork(nullptr, nullptr, [] { forked = true; });
 
 struct Job {
   int64_t count;
@@ -76,18 +73,6 @@ void work(void* address) {
   }
 }
 
-void work_on_new_threads(int threads, Job& job) {
-  std::vector<std::thread> helpers;
-  helpers.reserve(threads);
-  try {
-    for (int i = 1; i < threads && i < job.count; ++i) helpers.emplace_back(work, &job);
-  } catch (const std::system_error&) {
-    // The threads that did start share the work.
-  }
-  work(&job);
-  for (std::thread& helper : helpers) helper.join();
-}
-
 }  // namespace
 
 void parallel_for(int threads, int64_t count, Callback<int64_t, int> task) {
@@ -99,16 +84,12 @@ void parallel_for(int threads, int64_t count, Callback<int64_t, int> task) {
     return;
   }
   Job job{count, task};
-  if (borrowed_pool) {
-    // Always the whole team: libgomp ends and restarts threads when the team's size changes.
-    borrowed_pool(work, &job, threads, 0);
-  } else {
-    work_on_new_threads(threads, job);
-  }
+  // Always the whole team: libgomp ends and restarts threads when the team's size changes.
+  pool(work, &job, threads, 0);
   if (job.error) std::rethrow_exception(job.error);
 }
 
-void borrow_pool(ThreadPool pool) { borrowed_pool = pool; }
+void borrow_pool(ThreadPool borrowed) { pool = borrowed ? borrowed : own_pool; }
 
 bool is_forked_child() { return forked; }
 

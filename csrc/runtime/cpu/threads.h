@@ -1,7 +1,9 @@
-// The one place where host threads are started.
+// Parallel loops on the host.
 #pragma once
 
 #include <cstdint>
+
+#include "runtime/cpu/pools.h"
 
 namespace se {
 
@@ -27,14 +29,11 @@ class Callback {
 // It polls between tasks; a task that can take long calls poll_interrupt itself.
 void parallel_for(int threads, int64_t count, Callback<int64_t, int> task);
 
-// Calls work(job) `threads` times, at once if it can, and waits. GOMP_parallel is such a function.
-using ThreadPool = void (*)(void (*work)(void*), void* job, unsigned threads, unsigned flags);
-
-// Borrows the program's threads; a second pool would spin against the first. With null, each
-// parallel_for starts threads of its own.
+// Borrows the program's threads; a second pool would spin against the first. Null stands for
+// own_pool, the default.
 void borrow_pool(ThreadPool pool);
 
-// OpenMP's threads do not survive a fork, and a child that waits for them hangs.
+// A pool's threads do not survive a fork, and a child that waits for them hangs.
 bool is_forked_child();
 
 }  // namespace se

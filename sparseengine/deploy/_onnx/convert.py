@@ -56,9 +56,8 @@ def _quietly() -> Iterator[None]:
         logging.disable(level)
 
 
-def convert(
-    model: nn.Module, signature: Signature, output_names: list[str], uses_library: bool
-) -> ir.Model:
+def record(model: nn.Module, signature: Signature, output_names: list[str]) -> ir.Model:
+    """The graph with the nodes of `_recording.py`, from which either form is made."""
     examples = signature.inputs.values()
     blanks = [x.new_zeros((2, *x.shape[1:]) if x.ndim else ()) for x in examples]
     rows = [{0: torch.export.Dim(f"rows_{i}")} if x.ndim else None for i, x in enumerate(blanks)]
@@ -80,7 +79,13 @@ def convert(
     except Exception as error:  # torch has no one type for what it cannot trace or translate.
         raise explained(error, model) from error
     assert converted is not None
-    result = converted.model
+    return converted.model
+
+
+def convert(
+    model: nn.Module, signature: Signature, output_names: list[str], uses_library: bool
+) -> ir.Model:
+    result = record(model, signature, output_names)
     with _quietly():
         lowering.lower(result, uses_library)
     for value in result.graph.inputs:

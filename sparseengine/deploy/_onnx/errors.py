@@ -9,7 +9,6 @@ import torch
 from torch import nn
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
-
 _LIBRARIES = "sparseengine", "torch", "onnxscript", "onnx_ir", "sympy"
 
 
@@ -27,7 +26,9 @@ def explained(error: Exception, model: nn.Module) -> NotImplementedError:
     names, layer = {id(module): name for name, module in model.named_modules()}, ""
     causes = _causes(error)
     place = ""
-    for frame, line in (step for cause in causes for step in traceback.walk_tb(cause.__traceback__)):
+    for frame, line in (
+        step for cause in causes for step in traceback.walk_tb(cause.__traceback__)
+    ):
         layer = names.get(id(frame.f_locals.get("self")), layer)
         package = frame.f_globals.get("__name__", "").partition(".")[0]
         if package not in _LIBRARIES and package not in sys.stdlib_module_names:

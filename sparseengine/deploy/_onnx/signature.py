@@ -113,7 +113,9 @@ def named_outputs(result: Any) -> dict[str, Tensor]:
         elif isinstance(value, Tensor):
             _add(outputs, name, value)
         elif value is not None:
-            raise TypeError(f"an exported model must return tensors, but {name} is {describe(value)}")
+            raise TypeError(
+                f"an exported model must return tensors, but {name} is {describe(value)}"
+            )
 
     _mapped(result, "output", collect)
     if not outputs:

@@ -216,12 +216,12 @@ void multiply_panels(const Convolution& job, const ConvolutionBlock& block, int6
 
 // Only neighbours that are present owe this, so it cannot be part of the bias.
 inline void subtract_zero_point(const Convolution& job, const ConvolutionBlock& block,
-                                int64_t offset, int64_t count) {
+                                int64_t offset, int64_t count, int32_t zero_point) {
   const Channels& channels = job.channels;
   const int32_t* sums = job.column_sums + offset * channels.groups * channels.vectors * kLanes<int>;
   const int64_t end = sum_column<int32_t>(channels, block.end_panel);
   for (int64_t c = sum_column<int32_t>(channels, block.first_panel); c < end; c += kLanes<int>) {
-    const Vector<int32_t> owed = load(sums + c) * -job.zero_point;
+    const Vector<int32_t> owed = load(sums + c) * -zero_point;
     for (int64_t pair = 0; pair < count; ++pair)
       add_to<1>(reinterpret_cast<int32_t*>(block.targets[pair]) + c, &owed);
   }
@@ -305,7 +305,10 @@ bool convolve(const Convolution& job, const ConvolutionBlock& block) {
     } else {
       multiply_panels<P>(job, block, offset, count, widened);
     }
-    if (kIsInteger<P> && job.zero_point) subtract_zero_point(job, block, offset, count);
+    if constexpr (kIsInteger<P>) {
+      const int32_t zero_point = job.zero_point - P::kInputShift;
+      if (zero_point) subtract_zero_point(job, block, offset, count, zero_point);
+    }
   }
   return with_storage<Real>(job.storage,
                             [&](auto tag) { return finish_rows<Sum, decltype(tag)>(job, block); });

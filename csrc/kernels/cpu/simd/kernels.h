@@ -24,6 +24,9 @@ struct InstructionSet {
 };
 
 extern const InstructionSet kPortable;
+#ifdef __aarch64__
+extern const Gemm* const kArmDot;
+#endif
 #ifdef __x86_64__
 extern const InstructionSet kAvx2, kAvx512;
 // For the extensions of those two. Each is null if the compiler is too old for it.

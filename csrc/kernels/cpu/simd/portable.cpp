@@ -20,5 +20,8 @@ constexpr int kRegisters = 16;
 }  // namespace
 
 const InstructionSet kPortable = named("portable");
+#ifdef __aarch64__
+const Gemm* const kArmDot = &kGemm<ArmDotProducts>;
+#endif
 
 }  // namespace se::simd

@@ -21,6 +21,7 @@ struct Int8Products {
   using Word = uint32_t;
   using Sum = int32_t;
   static constexpr int kChannels = 4, kSpare = kVectorBytes > 16 ? 3 : 6;
+  static constexpr int kInputShift = 0;  // What `add` takes off each input before it multiplies.
   static constexpr bool kSkipsZeros = false;
 
   using Shorts = Vector<std::int16_t>;
@@ -67,7 +68,21 @@ struct FaintInt8Products : Int8Products {
   }
 };
 
-// The two below are in assembly, so that nothing else in their file can use the extension.
+// The three below are in assembly, so that nothing else in their file can use the extension.
+
+#ifdef __aarch64__
+// Arm multiplies bytes only if both are signed or both unsigned.
+struct ArmDotProducts : Int8Products {
+  static constexpr int kSpare = 3, kInputShift = 128;
+
+  static SE_INLINE Vector<Sum> add(Vector<Sum> sum, Words inputs, Words weights) {
+    asm(".arch_extension dotprod\n\tsdot %0.4s, %1.16b, %2.16b"
+        : "+w"(sum)
+        : "w"(inputs ^ 0x80808080), "w"(weights));
+    return sum;
+  }
+};
+#endif
 #ifdef __AVX2__
 struct VnniProducts : Int8Products {
   static constexpr int kSpare = 2;

@@ -104,6 +104,9 @@ SE_INLINE V rounded_product(V a, V b) {
 #ifdef __x86_64__
   V product = a * b;
   asm("" : "+v"(product));
+#elif defined(__aarch64__)
+  V product = a * b;
+  asm("" : "+w"(product));
 #else
   const volatile V product = a * b;
 #endif
