@@ -1,5 +1,7 @@
+import collections
 import contextlib
 import os
+import zlib
 
 import pytest
 import torch
@@ -35,6 +37,13 @@ def pytest_addoption(parser):
         + "; ".join(f"{name}: {meaning}" for name, meaning in DEVICES.items()),
     )
 
+    parser.addoption(
+        "--cases",
+        type=int,
+        metavar="N",
+        help="run at most N cases of each test, chosen by a hash of their names; for emulators",
+    )
+
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "devices(*names): the devices on which a test makes sense")
@@ -62,6 +71,12 @@ def pytest_generate_tests(metafunc):
 
 
 def pytest_collection_modifyitems(config, items):
+    if most := config.getoption("cases", None):
+        cases = collections.defaultdict(list)
+        for item in sorted(items, key=lambda item: zlib.crc32(item.nodeid.encode())):
+            cases[item.nodeid.partition("[")[0]].append(item)
+        kept = {item for group in cases.values() for item in group[:most]}
+        items[:] = [item for item in items if item in kept]
     if chosen := config.getoption("device", None):
         items[:] = [
             item

@@ -128,7 +128,7 @@ def compile_only(platform: Platform) -> None:
     """Unoptimized and without a link, for which Zig would first build its C++ library."""
     folder = ROOT / "build" / "wheels" / f"{platform.tag}-objects"
     command = sys.executable, "setup.py", "--quiet", "compile_only", "--build-temp", folder
-    run(*command, **build_variables(platform))
+    run(*command, cwd=ROOT, **build_variables(platform))
 
 
 def main() -> None:

@@ -69,7 +69,7 @@ class Paths(argparse.Action):
     """Expands `*` and `?`, which the shells of Windows leave to the program."""
 
     def __call__(self, parser: Any, options: Any, values: Any, flag: str | None = None) -> None:
-        paths = []
+        paths: list[Path] = []
         for text in values:
             pattern = text.replace("[", "[[]")  # A bracket is part of the name.
             matches = [] if os.path.lexists(text) else sorted(glob.glob(pattern))
