@@ -87,6 +87,8 @@ wheels: $(VENV)/.extra-wheels $(VENV)/.build-tools
 
 cross-compile: $(VENV)/.extra-wheels $(VENV)/.build-tools
 	$(PYTHON) tools/wheels.py --compile-only --platforms arm windows macos
+	@# On Arm itself GCC builds it, whose assembler is stricter.
+	aarch64-linux-gnu-g++ -std=c++17 -Icsrc -O1 -c csrc/kernels/cpu/simd/portable.cpp -o /dev/null
 
 clean:
 	rm -rf build *.egg-info sparseengine/*.so $(VENV)/.built

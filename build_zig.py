@@ -8,9 +8,9 @@ from __future__ import annotations
 
 import importlib.util
 import os
-import platform
 import subprocess
 import sys
+import sysconfig
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -25,6 +25,8 @@ class Zig:
             raise PlatformError(f"a build for {target} needs Zig's compiler: pip install ziglang")
         self.machine, self._system = target.split("-")[:2]
         self._command = [sys.executable, "-m", "ziglang", "c++", "-target", target]
+        if self._system == "windows":  # Python's headers define it only for Microsoft's compiler.
+            self._command.append("-DMS_WIN64")
         version = "{}.{}".format(*sys.version_info)
         self._headers = (
             python / "include" / ("" if self._system == "windows" else f"python{version}")
@@ -42,8 +44,8 @@ class Zig:
             return cls(target, Path(os.environ.get("SPARSEENGINE_TARGET_PYTHON", sys.base_prefix)))
         if sys.platform != "win32":
             return None
-        if platform.machine() != "AMD64":
-            raise PlatformError("on Windows, sparseengine builds only for x86-64")
+        if sysconfig.get_platform() != "win-amd64":
+            raise PlatformError("on Windows, sparseengine needs a 64-bit x86 Python")
         return cls("x86_64-windows-gnu", Path(sys.base_prefix))
 
     def _run(self, *arguments: str | Path) -> None:

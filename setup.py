@@ -78,9 +78,9 @@ class ParallelBuild(build_ext):
         module.unlink(missing_ok=True)  # One from older sources would not match the rest.
         if wanted == "0":
             return "not built: SPARSEENGINE_CUDA=0 was set"
-        if wanted != "1" and (sys.platform != "linux" or os.environ.get("SPARSEENGINE_TARGET")):
-            return "not built: it is compiled on Linux only, for that same system"
         try:
+            if sys.platform != "linux" or os.environ.get("SPARSEENGINE_TARGET"):
+                raise build_cuda.CudaBuildError("it is compiled only on Linux, for that machine")
             return build_cuda.build(
                 module, Path(self.build_temp), INCLUDE_DIRS, JOBS, bool(self.force)
             )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import sys
 import warnings
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -59,11 +60,11 @@ def backends_for(device: torch.device) -> Backends:
     gemm, obstacles = _load_triton(device), []
     if isinstance(reason := native.load_cuda(device.index), str):
         rows = portable
-        obstacles.append(
-            f"Maps are built on the CPU, because {reason.rstrip('.')}. With nvcc on PATH, "
-            "reinstall by `SPARSEENGINE_CUDA=1 pip install --force-reinstall --no-deps "
-            "--no-cache-dir .` in sparseengine's source folder."
-        )
+        remedy = (
+            " With nvcc on PATH, reinstall by `SPARSEENGINE_CUDA=1 pip install --force-reinstall "
+            "--no-deps --no-cache-dir .` in sparseengine's source folder."
+        ) * (sys.platform == "linux")
+        obstacles.append(f"Maps are built on the CPU, because {reason.rstrip('.')}.{remedy}")
     if isinstance(gemm, str):
         obstacles.append(f"Convolutions run as plain torch calls, because {gemm}.")
         gemm = portable

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -18,8 +19,11 @@ def _absolute(path: Path) -> Path:
 
 def names_below_root(sources: Sequence[Path]) -> dict[Path, Path]:
     """Each source's path below the folder that all of them share."""
-    root = os.path.commonpath([_absolute(source).parent for source in sources]) if sources else ""
-    return {source: _absolute(source).relative_to(root) for source in sources}
+    paths = {source: _absolute(source) for source in sources}
+    if len({path.drive.lower() for path in paths.values()}) > 1:  # Then each drive is a folder.
+        return {s: Path(re.sub(r"\W+", "", p.drive), *p.parts[1:]) for s, p in paths.items()}
+    root = os.path.commonpath([path.parent for path in paths.values()]) if sources else ""
+    return {source: path.relative_to(root) for source, path in paths.items()}
 
 
 def _find_scans(path: Path, out: Path | None) -> list[Path]:

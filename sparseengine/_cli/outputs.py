@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import itertools
 import json
-import os
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
 from ..io import atomic_write
+from ..io._atomic import replace
 from ..io._las_writing import is_copc_name
 from ..io._scratch import remove_abandoned
 from .arguments import FORMATS
@@ -98,4 +98,4 @@ class Record:
             say(f"Kept the earlier {target.name}, edited or from another source, as {backup}")
         with atomic_write(self._path) as file:
             file.write(json.dumps(note | {"origin": origin, "preview": preview}).encode())
-        os.replace(staged, target)
+        replace(staged, target)

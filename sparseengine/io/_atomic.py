@@ -5,6 +5,8 @@ from __future__ import annotations
 import contextlib
 import os
 import shutil
+import sys
+import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
@@ -14,6 +16,7 @@ from ._scratch import partial_file
 __all__ = ["PathLike", "atomic_write", "refuse_input"]
 
 PathLike = str | os.PathLike[str]
+_WINDOWS_TRIES = 50
 
 
 def refuse_input(path: PathLike, inputs: Iterable[PathLike | None]) -> None:
@@ -23,6 +26,19 @@ def refuse_input(path: PathLike, inputs: Iterable[PathLike | None]) -> None:
     for source in inputs:
         if source is not None and os.path.exists(source) and os.path.samefile(path, source):
             raise FileExistsError(f"{path} is an input and is never overwritten; pick another name")
+
+
+def replace(source: Path, target: Path) -> None:
+    """Windows replaces no file that is open, so there it waits for a reader or a virus scanner."""
+    for _ in range(_WINDOWS_TRIES if sys.platform == "win32" else 0):
+        with contextlib.suppress(PermissionError):
+            return os.replace(source, target)
+        time.sleep(0.1)
+    try:
+        os.replace(source, target)
+    except PermissionError as error:
+        message = "it is read-only, or open in another program, and cannot be replaced"
+        raise PermissionError(error.errno, message, str(target)) from None
 
 
 @contextlib.contextmanager
@@ -59,4 +75,4 @@ def atomic_write(path: PathLike, inputs: Iterable[PathLike] = ()) -> Iterator[Bi
             os.fsync(file.fileno())
         if target.exists():
             shutil.copymode(target, partial)
-        os.replace(partial, target)
+        replace(partial, target)

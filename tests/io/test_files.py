@@ -3,6 +3,7 @@ import os
 import pickle
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -170,3 +171,18 @@ def test_point_cloud():
         cloud.with_attributes(label=[1, 2])
     with pytest.raises(ValueError, match=r"\[N, 3\]"):
         io.PointCloud(np.ones((3, 2)))
+
+
+@pytest.mark.skipif(os.name != "nt", reason="other systems replace a file that is open")
+def test_a_write_waits_for_a_reader_and_names_one_that_stays(tmp_path):
+    (path := tmp_path / "a").write_text("old")
+    threading.Timer(0.5, path.open().close).start()
+    with io.atomic_write(path) as file:
+        file.write(b"new")
+    with (
+        path.open(),
+        pytest.raises(PermissionError, match="open in another program"),
+        io.atomic_write(path) as file,
+    ):
+        file.write(b"newer")
+    assert (path.read_text(), list(tmp_path.iterdir())) == ("new", [path])

@@ -60,6 +60,7 @@ def load_with_workers():
 
 def work(folder, name):
     assert "site-packages" in se.__file__ and native.USES_TORCH_THREADS
+    assert ("neondot" if name == "arm" else "avx2") in native.host.instruction_sets()
     print(command(), flush=True)
     load_with_workers()
 
@@ -98,6 +99,8 @@ def label(folder, name):
 def compare(folder):
     results = {path.parent.name: np.load(path) for path in sorted(folder.glob("*/labels.npz"))}
     first, *others = results
+    if not others:
+        print("Only one platform was run, so no labels are compared.")
     for origin, expected in results[first].items():
         assert len(set(expected)) > 1
         for name in others:

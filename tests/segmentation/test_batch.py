@@ -1,6 +1,7 @@
 """Many files: names, failures, reruns and ranks."""
 
 import contextlib
+import os
 import re
 import shutil
 from io import BytesIO, TextIOWrapper
@@ -11,6 +12,7 @@ import pytest
 
 from segmentation.running import VERSION_1, labels, run, scene, torchrun
 from sparseengine import io
+from sparseengine._cli.inputs import names_below_root
 
 
 @pytest.fixture(autouse=True)
@@ -208,3 +210,9 @@ def test_mistakes_end_with_their_cause_and_write_nothing(arguments, message):
     with pytest.raises(SystemExit, match=message):
         run("classify", "--out", "out", *arguments.split())
     assert results() == []
+
+
+@pytest.mark.skipif(os.name != "nt", reason="only Windows has drives")
+def test_namesakes_on_two_drives_stay_apart():
+    names = names_below_root([Path("C:/north/a.laz"), Path("D:/a.laz")])
+    assert [name.as_posix() for name in names.values()] == ["C/north/a.laz", "D/a.laz"]

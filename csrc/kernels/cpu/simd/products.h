@@ -76,7 +76,11 @@ struct ArmDotProducts : Int8Products {
   static constexpr int kSpare = 3, kInputShift = 128;
 
   static SE_INLINE Vector<Sum> add(Vector<Sum> sum, Words inputs, Words weights) {
-    asm(".arch_extension dotprod\n\tsdot %0.4s, %1.16b, %2.16b"
+    asm(
+#ifndef __ARM_FEATURE_DOTPROD
+        ".arch armv8.2-a+dotprod\n\t"
+#endif
+        "sdot %0.4s, %1.16b, %2.16b"
         : "+w"(sum)
         : "w"(inputs ^ 0x80808080), "w"(weights));
     return sum;
