@@ -73,7 +73,7 @@ def build_variables(platform: Platform) -> dict[str, str]:
     # The kernels are tuned on GCC, and nvcc needs it. This one links against an old glibc.
     prefix = conda_prefix("gcc", platform.conda, "gxx_linux-64=12", "sysroot_linux-64=2.28")
     compiler = str(prefix / "bin" / "x86_64-conda-linux-gnu-g++")
-    flags = "-static-libstdc++ -static-libgcc -Wl,--exclude-libs,ALL -s"
+    flags = "-static-libstdc++ -static-libgcc -Wl,--exclude-libs,ALL"
     return dict.fromkeys(["CC", "CXX", "CUDAHOSTCXX"], compiler) | {
         "LDSHARED": f"{compiler} -shared",
         "LDCXXSHARED": f"{compiler} -shared",

@@ -1,6 +1,8 @@
 // 128-bit vectors, which the compiler turns into SSE2, NEON or whatever the target has.
 #ifdef __SSE2__
 #include <emmintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
 #endif
 
 #include "kernels/cpu/simd/kernels.h"

@@ -9,7 +9,7 @@ struct RealProducts {
   static constexpr bool kSkipsZeros = sizeof(T) == 4;
 
   static SE_INLINE Vector<T> add(Vector<T> sum, Vector<T> inputs, Vector<T> weights) {
-    return sum + inputs * weights;
+    return fused(sum, inputs, weights);
   }
 };
 

@@ -82,9 +82,10 @@ SE_INLINE void multiply_nonzero(uint64_t mask, const float* left, const float* r
     const uint64_t i = unsigned(__builtin_ctzll(mask));
     const float* row = right + i * Vectors * kLanes<float>;
     asm("" : "+r"(row));  // Intel splits a multiplication whose operand has an indexed address.
-    const float value = left[i * Step];
+    const Floats value = broadcast(left[i * Step]);
     SE_UNROLL
-    for (int v = 0; v < Vectors; ++v) sums[v] += value * load(row + v * kLanes<float>);
+    for (int v = 0; v < Vectors; ++v)
+      sums[v] = fused(sums[v], value, load(row + v * kLanes<float>));
   }
 }
 

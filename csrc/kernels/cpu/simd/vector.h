@@ -98,6 +98,31 @@ SE_INLINE void with_constant(int64_t value, const Body& body) {
   if constexpr (Most > 1) with_constant<Most - 1>(value, body);
 }
 
+// sum + a * b, rounded once where the processor can. Left to choose, GCC 12.3 and later fuse that
+// in some loops and not in others, and a result would then depend on which loop a row falls to.
+template <class V>
+SE_INLINE V fused(V sum, V a, V b) {
+  [[maybe_unused]] constexpr bool kIsSingle = sizeof(sum[0]) == 4;
+#if defined(__AVX512F__)
+  if constexpr (kIsSingle)
+    return _mm512_fmadd_ps(a, b, sum);
+  else
+    return _mm512_fmadd_pd(a, b, sum);
+#elif defined(__FMA__) && defined(__AVX2__)
+  if constexpr (kIsSingle)
+    return _mm256_fmadd_ps(a, b, sum);
+  else
+    return _mm256_fmadd_pd(a, b, sum);
+#elif defined(__aarch64__)
+  if constexpr (kIsSingle)
+    return V(vfmaq_f32(float32x4_t(sum), float32x4_t(a), float32x4_t(b)));
+  else
+    return V(vfmaq_f64(float64x2_t(sum), float64x2_t(a), float64x2_t(b)));
+#else
+  return sum + a * b;
+#endif
+}
+
 // A product that is never fused with the sum that follows it.
 template <class V>
 SE_INLINE V rounded_product(V a, V b) {

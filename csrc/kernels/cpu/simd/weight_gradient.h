@@ -203,8 +203,8 @@ void add_channel_products(int64_t width, const Chunk<P>& chunk, typename P::Sum*
   for (int64_t c = 0; c < width; c += kLanes<T>) {
     Vector<T> sum = {};
     for (int64_t i = 0; i < chunk.count; ++i) {
-      sum += load_some(reinterpret_cast<const Stored*>(chunk.inputs[i]) + c, width - c) *
-             load_some(reinterpret_cast<const Stored*>(chunk.grads[i]) + c, width - c);
+      sum = fused(sum, load_some(reinterpret_cast<const Stored*>(chunk.inputs[i]) + c, width - c),
+                  load_some(reinterpret_cast<const Stored*>(chunk.grads[i]) + c, width - c));
     }
     add_to<1>(sums + c, &sum);
   }
