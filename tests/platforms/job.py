@@ -69,8 +69,9 @@ def work(folder, name):
     io.write_points(scan, segmentation.make_scene(5, 24))
     assert json.loads(command("info", scan, "--json"))
     command("classify", place / "*.laz", "--out", place / "étiquetés", "--preview")
-    truth, found = (io.read_points(path) for path in (scan, place / "étiquetés" / scan.name))
-    assert (truth["classification"] == found["classification"]).mean() > 0.9
+    found = io.read_points(place / "étiquetés" / scan.name)["classification"]
+    assert np.array_equal(found, segmentation.classify(io.read_points(scan))["classification"])
+    assert len(set(found)) > 2
 
     small = "--widths", 8, 16, 8, "--crop-size", 24, "--batch-size", 2, "--steps", 30
     command("train", "--train", scan, "--val", scan, "--out", place / "modèle", *small)
