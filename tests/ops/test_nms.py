@@ -138,7 +138,10 @@ def test_the_faintest_gaussian_decay_is_not_lost(dtype, sigma):
     labels = torch.arange(600) % 300
     dets, keep = ops.soft_nms(boxes, scores, 0.3, sigma, 0, "gaussian", labels=labels)
     expected = [0.5 * math.exp(-(1 / width) * (1 / width) / sigma) for width in widths.tolist()]
-    assert torch.equal(dets[keep.argsort()][300:, -1], torch.tensor(expected, dtype=dtype))
+    found, wanted = dets[keep.argsort()][300:, -1], torch.tensor(expected, dtype=dtype)
+    # Two libraries' `exp` may differ in the last bit of a strong decay, but not of a faint one.
+    torch.testing.assert_close(found, wanted, rtol=torch.finfo(dtype).eps, atol=0)
+    assert torch.equal(found[wanted > 0.499], wanted[wanted > 0.499])
 
 
 def test_thresholds_at_their_edges(device):
