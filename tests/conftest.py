@@ -19,7 +19,12 @@ DEVICES = {
     "cuda-stream": "the same, on a side stream",
 }
 
-collect_ignore = ["gpu/check_card.py", "gpu/compile_kernels.py", "platforms/job.py"]  # Scripts.
+collect_ignore = [
+    "gpu/check_card.py",
+    "gpu/compile_kernels.py",
+    "platforms/job.py",
+    "core/capped.py",
+]  # Scripts.
 
 # Triton decides at import whether a process interprets or compiles.
 if not torch.cuda.is_available():

@@ -1,4 +1,5 @@
 import math
+import sysconfig
 
 import numpy as np
 import pytest
@@ -139,9 +140,11 @@ def test_the_faintest_gaussian_decay_is_not_lost(dtype, sigma):
     dets, keep = ops.soft_nms(boxes, scores, 0.3, sigma, 0, "gaussian", labels=labels)
     expected = [0.5 * math.exp(-(1 / width) * (1 / width) / sigma) for width in widths.tolist()]
     found, wanted = dets[keep.argsort()][300:, -1], torch.tensor(expected, dtype=dtype)
-    # Two libraries' `exp` may differ in the last bit of a strong decay, but not of a faint one.
-    torch.testing.assert_close(found, wanted, rtol=torch.finfo(dtype).eps, atol=0)
-    assert torch.equal(found[wanted > 0.499], wanted[wanted > 0.499])
+    # Zig, which builds for other systems, brings an `exp` whose last bit may differ from Python's.
+    shares_exp = sysconfig.get_platform() == "linux-x86_64"
+    torch.testing.assert_close(
+        found, wanted, rtol=0 if shares_exp else torch.finfo(dtype).eps, atol=0
+    )
 
 
 def test_thresholds_at_their_edges(device):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,6 +13,8 @@ import onnx_ir as ir
 OPSET = 18  # The first whose scatters take a maximum.
 BOOL, INT32, INT64 = ir.DataType.BOOL, ir.DataType.INT32, ir.DataType.INT64
 FLOAT, DOUBLE = ir.DataType.FLOAT, ir.DataType.DOUBLE
+
+_SERIAL_NUMBERS = itertools.count()
 
 # Other operators give the type of their first input.
 _RESULT_TYPES = dict.fromkeys(["Shape", "Size", "NonZero", "ArgMax"], INT64) | dict.fromkeys(
@@ -178,6 +181,9 @@ class Graph:
         index, goes_on, *before = (Value(self, x) for x in (*scalars, *inputs))
         results = self.Identity(goes_on), *step(index, *before)
         inner, self.nodes = self.nodes, outer
+        # The body would number its values from 0, as the outer graph does; names must differ.
+        for value in (*scalars, *inputs, *(out for node in inner for out in node.outputs)):
+            value.name = f"step_{next(_SERIAL_NUMBERS)}"
         body = ir.Graph([*scalars, *inputs], [x.value for x in results], nodes=inner, name="step")
         final = self.outputs("Loop", [count, True, *state], [x.dtype for x in state], body=body)
         for result, given in zip(final, state, strict=True):
