@@ -50,10 +50,12 @@ class Scans(torch.utils.data.Dataset):
         return se.functional.avg_pool(se.TensorField(points, points).voxelize(0.05), 3, 1)
 
 
-def load_with_workers():
+def load_with_workers(start):
     conv = se.nn.Conv(3, 16)
     expected = [conv(x) for x in torch.utils.data.DataLoader(Scans(), 2, collate_fn=se.collate)]
-    loader = torch.utils.data.DataLoader(Scans(), 2, num_workers=2, collate_fn=se.collate)
+    loader = torch.utils.data.DataLoader(
+        Scans(), 2, num_workers=2, collate_fn=se.collate, multiprocessing_context=start
+    )
     for x, wanted in zip(loader, expected, strict=True):
         assert torch.equal(conv(x).features, wanted.features)
 
@@ -62,7 +64,7 @@ def work(folder, name):
     assert "site-packages" in se.__file__ and native.USES_TORCH_THREADS
     assert ("neondot" if name == "arm" else "avx2") in native.host.instruction_sets()
     print(command(), flush=True)
-    load_with_workers()
+    load_with_workers("spawn" if name == "arm" else None)  # qemu 7 cannot fork beside threads.
 
     place = folder / name / AWKWARD
     scan = place / "côte 1.laz"
