@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import importlib.util
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ import torch
 
 from sparseengine._backends import native
 
-from . import chart, exported, neighbours, operations, overhead, segments, transformer
+from . import builds, chart, exported, neighbours, operations, overhead, segments, transformer
 from .engines import ENGINES
 from .scans import as_sites, load_voxels, resized
 from .timing import best_seconds, print_header, print_row
@@ -141,7 +142,12 @@ def main() -> None:
         metavar="FILE",
         help="the operator library, to time that form of an ONNX file too",
     )
+    parser.add_argument(
+        "--wheel", type=Path, help="time --work on this wheel and on the clone, instead of --parts"
+    )
     args = parser.parse_args()
+    if args.wheel and not zipfile.is_zipfile(args.wheel):
+        parser.error(f"{args.wheel} is not a wheel")
     if args.published_v3 and not (args.published_v3 / "model.py").is_file():
         parser.error(f"{args.published_v3} has no model.py")
     args.engines = ["sparseengine", *args.peers]
@@ -154,6 +160,10 @@ def main() -> None:
     title = f"{len(voxels):,} voxels, {machine}"
     print(f"{args.scan or 'A made-up sweep'}: {title}")
     print(f"FMA peak: {_peak_flops() / 1e9:.0f} GFLOPS; torch.mm: {_mm_flops() / 1e9:.0f} GFLOPS")
+    if args.wheel:
+        print()
+        builds.report(voxels, args.wheel, args.work, args.rounds)
+        return
     for part in args.parts:
         print()
         if part == "engines":

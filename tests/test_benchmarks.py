@@ -1,6 +1,9 @@
 """A benchmark means something only if every side does the same work."""
 
 import inspect
+import shutil
+import zipfile
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -8,7 +11,7 @@ import pytest
 import torch
 
 import sparseengine as se
-from benchmarks import engines, neighbours, operations, scans, workloads
+from benchmarks import builds, engines, neighbours, operations, scans, workloads
 from benchmarks.gpu import clock, worker
 from benchmarks.gpu.rows import Row, Setting, plainly
 
@@ -54,6 +57,20 @@ def test_resized_scans_hold_distinct_voxels():
     voxels = small_scan()[:, 1:].numpy()
     for count in (100, 2000):
         assert len(np.unique(scans.resized(voxels, count), axis=0)) == count
+
+
+@pytest.mark.slow
+def test_a_wheel_is_timed_on_its_own_package_or_not_at_all(tmp_path, monkeypatch, capsys):
+    voxels, clone = small_scan()[:, 1:].numpy(), Path(se.__file__).parents[1]
+    monkeypatch.setenv("PYTHONPATH", str(clone))
+    wheel = shutil.make_archive(tmp_path / "whole", "zip", clone, "sparseengine")
+    builds.report(voxels, wheel, ["conv16"], rounds=1)
+    name, _, *ratios = capsys.readouterr().out.splitlines()[-1].replace("|", " ").split()
+    assert name == "conv16" and len(ratios) == 2
+
+    zipfile.ZipFile(empty := tmp_path / "empty.whl", "w").close()
+    with pytest.raises(RuntimeError, match="conv16 failed on the package in"):
+        builds.report(voxels, empty, ["conv16"], rounds=1)
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,91 @@
+"""A wheel beside the clone's own build, on the same Python and torch.
+
+The machine's speed drifts by more than two builds differ. So their processes stay alive and take
+short turns, and a second process of the clone's build shows what noise is left.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+
+import sparseengine as se
+
+from .engines import Sparseengine
+from .scans import as_sites
+from .timing import print_header, print_row
+from .workloads import prepare
+
+_CLONE = Path(__file__).resolve().parents[1]
+_TURN_SECONDS = 0.1
+
+
+@contextlib.contextmanager
+def _worker(root: Path, work: str, voxels: Path) -> Iterator[Callable[[], float]]:
+    """Gives a function that takes one turn on the package in `root`, and returns its seconds."""
+    command = [sys.executable, "-m", __name__, work, str(voxels)]
+    pipe = subprocess.PIPE
+    with subprocess.Popen(command, cwd=root, stdin=pipe, stdout=pipe, text=True) as process:
+
+        def take_turn() -> float:
+            assert process.stdin and process.stdout
+            print(file=process.stdin, flush=True)
+            if not (answer := process.stdout.readline()):
+                raise RuntimeError(f"{work} failed on the package in {root}")
+            return float(answer)
+
+        take_turn()  # A warm-up.
+        yield take_turn
+
+
+def _times(roots: Sequence[Path], work: str, voxels: Path) -> np.ndarray:
+    """[turns, roots]: one turn in every order, so that no side gains by its place."""
+    orders = list(itertools.permutations(range(len(roots))))
+    times = np.empty((len(orders), len(roots)))
+    with contextlib.ExitStack() as stack:
+        workers = [stack.enter_context(_worker(root, work, voxels)) for root in roots]
+        for row, order in zip(times, orders, strict=True):
+            for side in order:
+                row[side] = workers[side]()
+    return times
+
+
+def report(voxels: np.ndarray, wheel: Path, works: Sequence[str], rounds: int) -> None:
+    widths = print_header(["work", "local ms", "wheel / local", "local / local"], 15)
+    with tempfile.TemporaryDirectory() as folder:
+        shutil.unpack_archive(wheel, folder, "zip")
+        shutil.copytree(_CLONE / __package__, Path(folder, __package__))
+        np.save(path := Path(folder, "voxels.npy"), voxels)
+        for work in works:
+            roots = _CLONE, Path(folder), _CLONE
+            times = np.concatenate([_times(roots, work, path) for _ in range(rounds)])
+            ratios = np.median(times[:, 1:] / times[:, :1], axis=0)
+            local = f"{np.median(times[:, 0]) * 1e3:,.1f}"
+            print_row([work, local, *(f"{ratio:.3f}" for ratio in ratios)], widths)
+
+
+def _serve(run: Callable[[], object]) -> None:
+    for _ in sys.stdin:
+        times: list[float] = []
+        while sum(times) < _TURN_SECONDS:
+            start = time.perf_counter()
+            run()
+            times.append(time.perf_counter() - start)
+        print(min(times), flush=True)
+
+
+if __name__ == "__main__":
+    if Path(se.__file__).resolve().parents[1] != Path.cwd().resolve():
+        sys.exit(f"{Path.cwd()} was to be timed, but Python imported {se.__file__}")
+    torch.manual_seed(0)
+    _serve(prepare(Sparseengine(), sys.argv[1], as_sites(np.load(sys.argv[2]))))
