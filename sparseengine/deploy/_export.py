@@ -4,20 +4,25 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
-from typing import Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import torch
 from torch import nn
 
 from .._arguments import describe
 from ..fusion import fuse
-from ..io._atomic import PathLike, atomic_write
-from ..io._extras import require
+
+if TYPE_CHECKING:
+    from ..io._atomic import PathLike
 
 
 @contextlib.contextmanager
 def exporting(path: PathLike, library: PathLike | None) -> Iterator[BinaryIO]:
     """Checks for the packages, and opens a file that appears only if the export succeeds."""
+    # Here, so that importing `deploy` or `compat` does not load every file reader.
+    from ..io._atomic import atomic_write
+    from ..io._extras import require
+
     if torch.__version__ < "2.9":
         raise ImportError(f"ONNX export needs torch 2.9 or later, got {torch.__version__}")
     for package in ("onnxscript", "onnxruntime"):

@@ -8,12 +8,14 @@ from collections.abc import Mapping
 import numpy as np
 import onnxruntime
 
+from ...io._atomic import PathLike
+
 TOLERANCE = 1e-4  # Of an output's largest value, or of 1.
 
 Arrays = Mapping[str, np.ndarray]
 
 
-def session_options(library: str | os.PathLike[str] | None) -> onnxruntime.SessionOptions:
+def session_options(library: PathLike | None) -> onnxruntime.SessionOptions:
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4  # Errors are raised anyway.
     if library is not None:

@@ -12,6 +12,11 @@ from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 _LIBRARIES = "sparseengine", "torch", "onnxscript", "onnx_ir", "sympy"
 
 
+def layer_name(scope: str) -> str:
+    """The user's name for a module, without that of the wrapper that was recorded."""
+    return scope.removeprefix("model").removeprefix(".")
+
+
 def refusal(layer: str, reason: str) -> NotImplementedError:
     place = f"the layer {layer!r}" if layer else "the model's own forward"
     return NotImplementedError(f"cannot export {place} to ONNX: {reason}")
@@ -35,7 +40,7 @@ def explained(error: Exception, model: nn.Module) -> NotImplementedError:
             place = f" (at {frame.f_code.co_filename}:{line})"
         node = frame.f_locals.get("node")
         if isinstance(node, torch.fx.Node) and (stack := node.meta.get("nn_module_stack")):
-            layer = [*stack.values()][-1][0].removeprefix("model").removeprefix(".")
+            layer = layer_name([*stack.values()][-1][0])
     reason = str(causes[-1]).strip().partition("\n")[0] or type(causes[-1]).__name__
     if any(isinstance(cause, GuardOnDataDependentSymNode) for cause in causes):
         reason = (

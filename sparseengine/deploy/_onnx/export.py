@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ import onnx_ir as ir
 import torch
 from torch import Tensor, nn
 
+from ...io._atomic import PathLike
 from .checking import Checker, session_options
 from .convert import convert
 from .lowering import tidy
@@ -40,9 +40,7 @@ def serialized(graph: ir.Model, **metadata: str) -> bytes:
     return ir.to_proto(graph).SerializeToString()
 
 
-def exported(
-    model: nn.Module, example: Any, library: str | os.PathLike[str] | None, check_input: Any
-) -> bytes:
+def exported(model: nn.Module, example: Any, library: PathLike | None, check_input: Any) -> bytes:
     """`model` is a frozen copy on the CPU."""
     options, signature = session_options(library), Signature(model, example)
     first = _results(model, signature, signature.inputs)

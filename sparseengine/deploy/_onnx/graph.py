@@ -111,8 +111,9 @@ class Graph:
         dtype = values[0].dtype if values else INT64
         if operator in _OF_ONE_TYPE:
             inputs = tuple(self.constant(x, dtype) for x in inputs)
-        else:
-            dtype = self.constant(inputs[0]).dtype if not isinstance(inputs[0], Value) else dtype
+        elif not isinstance(inputs[0], Value):
+            inputs = self.constant(inputs[0]), *inputs[1:]
+            dtype = inputs[0].dtype
         dtype = ir.DataType(attributes["to"]) if operator == "Cast" else dtype
         return self.outputs(operator, inputs, [_RESULT_TYPES.get(operator, dtype)], **attributes)[0]
 

@@ -12,7 +12,7 @@ from onnx_ir.passes import common as passes
 
 from ..._recording import DOMAIN, VERSION
 from . import standard_features, standard_sites
-from .errors import refusal
+from .errors import layer_name, refusal
 from .graph import DOUBLE, Graph, Value
 from .repairs import repair_for
 
@@ -52,7 +52,7 @@ def _producer(node: ir.Node, index: int) -> ir.Node:
 
 def layer_of(node: ir.Node) -> str:
     scopes = ast.literal_eval(node.metadata_props.get("pkg.torch.onnx.name_scopes", "[]"))
-    return scopes[-2].removeprefix("model").removeprefix(".") if len(scopes) > 1 else ""
+    return layer_name(scopes[-2]) if len(scopes) > 1 else ""
 
 
 def _settle_shapes(graph: ir.Graph) -> None:

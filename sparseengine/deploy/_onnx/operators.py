@@ -12,12 +12,12 @@ from torch.overrides import TorchFunctionMode
 
 from ..._arguments import INT32_MAX, int32_coordinates
 from ..._recording import as_scalar, node, with_rows
+from .sites import insert_node
 
 
-def _check_float32(*tensors: Tensor) -> None:
-    for tensor in tensors:
-        if tensor.dtype != torch.float32:
-            raise NotImplementedError(f"it takes {tensor.dtype}, and only float32 can be exported")
+def _check_float32(tensor: Tensor) -> None:
+    if tensor.dtype != torch.float32:
+        raise NotImplementedError(f"it takes {tensor.dtype}, and only float32 can be exported")
 
 
 def _gather_gemm(
@@ -111,8 +111,7 @@ def _dynamic_scatter(feats: Tensor, coors: Tensor, reduce: str) -> tuple[Tensor 
     """The last two results serve only the gradient."""
     kept = ((coors < 0).sum(1) == 0).nonzero()[:, 0]
     rows = int32_coordinates(torch.nn.functional.pad(coors[kept], (1, 0)))
-    results: list[Any] = [[None, rows.shape[1]], [None], [None], rows.shape[:1]]
-    cells, _, _, inverse = node("InsertSites", [rows], *[(rows.dtype, s) for s in results], sort=1)
+    cells, _, _, inverse = insert_node(rows, sort=True)
     feats = with_rows(feats, coors.shape[0], "feats and coors must have the same number of rows")
     return _reduce(feats, cells.shape[0], reduce, kept.int(), inverse), cells[:, 1:], None, None
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -48,6 +48,13 @@ def _checked(rows: Tensor, grid: Grid) -> Tensor:
     return rows
 
 
+def insert_node(rows: Tensor, sort: bool) -> Sequence[Tensor]:
+    """The distinct sites, their sorted order, the first row of each, and the site of each row."""
+    count, columns = rows.shape
+    results = (_INT, [None, columns]), (_INT, [None]), (_INT, [None]), (_INT, [count])
+    return node("InsertSites", [rows], *results, sort=int(sort))
+
+
 class Recorder:
     """The sets and maps of one recording.
 
@@ -81,8 +88,7 @@ class Recorder:
         else:
             is_known = rows[:, 0] < as_scalar(grid.batch_size)
             rows = required(rows, is_known, "batch indices must be less than the batch size")
-        results = (_INT, [None, columns]), (_INT, [None]), (_INT, [None]), (_INT, [count])
-        coordinates, order, *maps = node("InsertSites", [rows], *results, sort=int(sort))
+        coordinates, order, *maps = insert_node(rows, sort)
         if distinct:
             coordinates, order = (
                 with_rows(part, count, "coordinates must be distinct")

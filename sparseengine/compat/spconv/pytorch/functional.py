@@ -46,14 +46,14 @@ def sparse_add(*tens: SparseConvTensor) -> SparseConvTensor:
                 f"cannot add a batch of {grid.key.batch_size} in {list(grid.shape)} "
                 f"to one of {batch_size} in {list(shape)}"
             )
+    if recording.is_recording() and all(grid.key == grids[0].key for grid in grids):
+        return tens[0].replace_feature(functools.reduce(torch.add, [x.features for x in tens]))
     space = core.Grid((1,) * len(shape), batch_size, ((0,) * len(shape), shape))
     united, maps = unite_rows(grids[0].key.manager, [grid.indices() for grid in grids], space)
     key = key_of(united)
     parts = (reduce_rows(x.features, rows) for x, rows in zip(tens, maps, strict=True))
     total = functools.reduce(torch.add, parts)
     if recording.is_recording():
-        if all(grid.key == grids[0].key for grid in grids):
-            return tens[0].replace_feature(functools.reduce(torch.add, [x.features for x in tens]))
         order = _recorded_order(maps)
         made = insert(united.manager, united.coordinates()[order], space, distinct=True)
         return _on_new_sites(tens[0], total[order], Grid(key_of(made.sites), shape))
