@@ -4,7 +4,8 @@ import importlib as _importlib
 import types as _types
 import typing as _typing
 
-from . import amp, functional, nn
+# `deploy` registers an operator that `torch.export.load` must find.
+from . import amp, deploy, functional, nn
 from ._quantization import quantize
 from ._version import __version__
 from .batching import collate
@@ -18,7 +19,7 @@ from .manager import CoordinateManager
 from .tensor import SparseTensor
 
 if _typing.TYPE_CHECKING:
-    from . import compat, deploy, io, models, ops, segmentation, tiling
+    from . import compat, io, models, ops, segmentation, tiling
 
 __all__ = [
     "CoordinateKey",
@@ -44,7 +45,7 @@ __all__ = [
     "tiling",
 ]
 
-_LOADED_AT_FIRST_USE = ("compat", "deploy", "io", "models", "ops", "segmentation", "tiling")
+_LOADED_AT_FIRST_USE = ("compat", "io", "models", "ops", "segmentation", "tiling")
 
 
 def __getattr__(name: str) -> _types.ModuleType:

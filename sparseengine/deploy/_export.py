@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 @contextlib.contextmanager
 def exporting(path: PathLike, library: PathLike | None) -> Iterator[BinaryIO]:
     """Checks for the packages, and opens a file that appears only if the export succeeds."""
-    # Here, so that importing `deploy` or `compat` does not load every file reader.
+    # Here, so that importing the package does not load every file reader.
     from ..io._atomic import atomic_write
     from ..io._extras import require
 

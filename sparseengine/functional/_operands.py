@@ -27,20 +27,27 @@ def is_field(x: object) -> bool:
     return hasattr(x, "voxelize")
 
 
+def _named(x: object) -> str:
+    """Other libraries have classes of the same names."""
+    name = describe(x)
+    is_namesake = name in ("SparseTensor", "TensorField") and not (is_sparse(x) or is_field(x))
+    return f"the {name} of {type(x).__module__}" if is_namesake else name
+
+
 def check_sparse(x: object, operation: str) -> None:
     if not is_sparse(x):
         hint = "; call its voxelize() first" if is_field(x) else ""
-        raise TypeError(f"{operation} takes a SparseTensor, got {describe(x)}{hint}")
+        raise TypeError(f"{operation} takes a SparseTensor, got {_named(x)}{hint}")
 
 
 def check_field(x: object, operation: str) -> None:
     if not is_field(x):
-        raise TypeError(f"{operation} takes a TensorField, got {describe(x)}")
+        raise TypeError(f"{operation} takes a TensorField, got {_named(x)}")
 
 
 def check_batched(x: object, operation: str) -> None:
     if not is_sparse(x) and not is_field(x):
-        raise TypeError(f"{operation} takes a SparseTensor or a TensorField, got {describe(x)}")
+        raise TypeError(f"{operation} takes a SparseTensor or a TensorField, got {_named(x)}")
 
 
 def features_of(x: Any) -> torch.Tensor:

@@ -238,6 +238,6 @@ y = se.models.MinkUNet(3, 2, "small")(x).features
 y.sum().backward()
 assert type(y.grad_fn).__name__ == "GatherGemmBackward"
 assert "torch._dynamo" not in sys.modules
-assert se.deploy and "sparseengine.io" not in sys.modules
+assert "sparseengine.io" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], check=True, cwd=se.__path__[0] + "/..")

@@ -8,6 +8,7 @@ import pytest
 import torch
 
 import sparseengine as se
+from core.cases import run_python
 from deploy.networks import Pooled, Pruned, outcome, scan, twins, unet
 from sparseengine.deploy import MapPlan, dynamic_rows
 
@@ -48,6 +49,40 @@ def test_a_stored_program_runs_and_trains_on_other_scans(make):
     run = on_scans(loaded, MapPlan.from_json(extras["plan"]))
     for x in (scan(1, 700, items=3), scan(2, 9, items=1)):
         torch.testing.assert_close(outcome(run, loaded.model, x), outcome(reference, reference, x))
+
+
+@pytest.mark.slow
+def test_a_stored_program_loads_after_the_plain_import(tmp_path):
+    model, x = unet().double().eval(), scan(0, 50)
+    plan = MapPlan(model, x)
+    torch.export.save(export(plan.wrap(model), plan, x), tmp_path / "model.pt2")
+    torch.save([x.features, plan.build(x), model(x).features], tmp_path / "case.pt")
+    run_python(f"""
+import torch, sparseengine
+*inputs, expected = torch.load({str(tmp_path / "case.pt")!r})
+program = torch.export.load({str(tmp_path / "model.pt2")!r})
+torch.testing.assert_close(program.module()(*inputs), expected)
+""")
+
+
+@pytest.mark.parametrize("options", [{}, {"shape": [40, 40, 40], "begin": -20}])
+def test_exporting_a_dense_tensor_without_bounds_names_them(options):
+    class Dense(torch.nn.Module):
+        def forward(self, x):
+            return x.to_dense(**options)
+
+    plan = MapPlan(Dense(), x := scan(0, 50))
+    assert torch.equal(on_scans(plan.wrap(Dense()), plan)(x), x.to_dense(**options))
+    with pytest.raises(NotImplementedError, match="give the input bounds="):
+        export(plan.wrap(Dense()), plan, x)
+
+
+def test_another_librarys_tensor_is_told_apart():
+    from sparseengine.compat import torchsparse
+
+    x = torchsparse.SparseTensor(torch.ones(1, 3), torch.zeros(1, 4, dtype=torch.int32))
+    with pytest.raises(TypeError, match=r"got the SparseTensor of .*torchsparse"):
+        MapPlan(torchsparse.nn.Conv3d(3, 3, 3), x)
 
 
 def test_a_fused_network_exports_and_takes_any_row_count():
