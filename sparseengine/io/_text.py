@@ -176,6 +176,12 @@ def _read_table(
 ) -> PointCloud:
     suffix = path.suffix.lower()
     layout = find_layout(lines, columns is not None)
+    if (at := layout.doubtful) is not None:
+        warnings.warn(
+            f"{path}: line {at + 1}, {lines[at][:80]!r}, is taken as a title, and the columns as "
+            "x, y and z; if it names them in another order, pass columns=",
+            stacklevel=2,
+        )
     rows = _row_indices(lines, layout)
     is_unnamed = columns is None and layout.names is None
     values = [np.empty(0)] * layout.width if not rows else None

@@ -34,6 +34,7 @@ class Layout(NamedTuple):
     start: int  # index of the first line of data
     header: str | None  # the line that has the names
     names: list[str] | None
+    doubtful: int | None = None  # index of a line that may be a title or a header
 
 
 def text_lines(text: str) -> list[str]:
@@ -159,7 +160,9 @@ def find_layout(lines: list[str], has_names: bool) -> Layout:
         is_damaged_row = values >= max(2, filled - 1) and not is_title
         if values == width or is_damaged_row:
             start = i
-        elif values == 0 and filled == width and (delimiter or width > 3) and not has_names:
+        elif values == 0 and filled == width and not has_names:
+            if not delimiter and width == 3:  # Many titles have three words.
+                return Layout(delimiter, width, start, None, None, doubtful=i)
             raise ValueError(
                 f"line {i + 1} looks like a header, but does not name x, y and z: "
                 f"{lines[i][:80]!r}; pass columns= with a name for each column"

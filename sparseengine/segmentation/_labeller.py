@@ -94,7 +94,10 @@ class Labeller:
         """Refuse a scan that lacks what the model or the options need."""
         _fit.require_inputs(self._task, source)
         if self.options.keep:
-            old = numbers(source.sample, spelling(source.sample, self._task.label))
+            try:
+                old = numbers(source.sample, spelling(source.sample, self._task.label))
+            except ValueError as error:
+                raise ValueError(f"--keep needs labels to keep, but {error}") from None
             if cast_exactly(np.array(self.options.keep), old.dtype) is None:
                 raise ValueError(f"--keep has a code that {old.dtype} labels cannot hold")
 

@@ -138,6 +138,14 @@ def test_one_bad_cell_names_its_line(read, cell, line):
             assert read("a.csv", "\n".join(["x,y,z,code", *rows]))["code"][line - 2] == cell
 
 
+def test_three_words_above_three_columns_are_a_title_with_a_warning(read, recwarn):
+    text = "Nord Ost Hoehe\n6277500.25 770500.5 3\n6277500.5 770500.25 1\n"
+    assert read("a.txt", text, columns=["y", "x", "z"]).xyz[0].tolist() == [770500.5, 6277500.25, 3]
+    assert not recwarn
+    with pytest.warns(UserWarning, match="line 1, 'Nord Ost Hoehe', is taken as a title"):
+        assert read("a.txt", text).xyz[0].tolist() == [6277500.25, 770500.5, 3]
+
+
 def test_a_bad_first_cell_does_not_make_its_row_a_title(read):
     with pytest.raises(ValueError, match=r"line 1: the x value 'O.5'"):
         read("a.xyz", "O.5 2.5 3.5\n1.5 2.5 3.5\n")

@@ -217,3 +217,8 @@ def test_classify_file_writes_what_classify_gives_and_spares_its_source():
 def test_bad_arguments_name_their_cause(options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         classify(scene(side=12), **options)
+
+
+def test_keeping_codes_of_an_unlabelled_scan_names_the_option():
+    with pytest.raises(ValueError, match=r"--keep needs labels.*no attribute 'classification'"):
+        classify(io.PointCloud(scene(side=12).xyz), keep=[9])
