@@ -127,7 +127,10 @@ def main() -> None:
     parser.add_argument("--work", nargs="+", choices=WORK, default=WORK)
     parser.add_argument("--peers", nargs="*", choices=installed[1:], default=installed[1:])
     parser.add_argument(
-        "--rounds", type=int, default=1, help="processes per figure; the best counts"
+        "--rounds",
+        type=int,
+        default=1,
+        help="processes per figure; the best counts, or with --wheel the median",
     )
     parser.add_argument("--chart", type=Path, help="draw the engines' times into this PNG")
     parser.add_argument(
@@ -146,6 +149,8 @@ def main() -> None:
         "--wheel", type=Path, help="time --work on this wheel and on the clone, instead of --parts"
     )
     args = parser.parse_args()
+    if args.rounds < 1:
+        parser.error("--rounds must be 1 or more")
     if args.wheel and not zipfile.is_zipfile(args.wheel):
         parser.error(f"{args.wheel} is not a wheel")
     if args.published_v3 and not (args.published_v3 / "model.py").is_file():

@@ -19,7 +19,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-import sparseengine as se
+from sparseengine import _C
 
 from .engines import Sparseengine
 from .scans import as_sites
@@ -41,7 +41,9 @@ def _worker(root: Path, work: str, voxels: Path) -> Iterator[Callable[[], float]
             assert process.stdin and process.stdout
             print(file=process.stdin, flush=True)
             if not (answer := process.stdout.readline()):
-                raise RuntimeError(f"{work} failed on the package in {root}")
+                raise RuntimeError(
+                    f"{work} failed on {'the clone' if root == _CLONE else 'the wheel'}"
+                )
             return float(answer)
 
         take_turn()  # A warm-up.
@@ -85,7 +87,8 @@ def _serve(run: Callable[[], object]) -> None:
 
 
 if __name__ == "__main__":
-    if Path(se.__file__).resolve().parents[1] != Path.cwd().resolve():
-        sys.exit(f"{Path.cwd()} was to be timed, but Python imported {se.__file__}")
+    # An editable install would supply the native module that a wheel for another system lacks.
+    if Path(found := _C.__file__).resolve().parents[1] != Path.cwd().resolve():
+        sys.exit(f"the wheel has no native module for this system and Python; {found} was imported")
     torch.manual_seed(0)
     _serve(prepare(Sparseengine(), sys.argv[1], as_sites(np.load(sys.argv[2]))))

@@ -2,7 +2,6 @@
 
 import inspect
 import shutil
-import zipfile
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -60,17 +59,18 @@ def test_resized_scans_hold_distinct_voxels():
 
 
 @pytest.mark.slow
-def test_a_wheel_is_timed_on_its_own_package_or_not_at_all(tmp_path, monkeypatch, capsys):
+def test_a_wheel_is_timed_on_its_own_package_or_not_at_all(tmp_path, capsys):
     voxels, clone = small_scan()[:, 1:].numpy(), Path(se.__file__).parents[1]
-    monkeypatch.setenv("PYTHONPATH", str(clone))
     wheel = shutil.make_archive(tmp_path / "whole", "zip", clone, "sparseengine")
     builds.report(voxels, wheel, ["conv16"], rounds=1)
     name, _, *ratios = capsys.readouterr().out.splitlines()[-1].replace("|", " ").split()
     assert name == "conv16" and len(ratios) == 2
 
-    zipfile.ZipFile(empty := tmp_path / "empty.whl", "w").close()
-    with pytest.raises(RuntimeError, match="conv16 failed on the package in"):
-        builds.report(voxels, empty, ["conv16"], rounds=1)
+    without_native = shutil.ignore_patterns("*.so", "*.pyd")
+    shutil.copytree(clone / "sparseengine", tmp_path / "sparseengine", ignore=without_native)
+    foreign = shutil.make_archive(tmp_path / "foreign", "zip", tmp_path, "sparseengine")
+    with pytest.raises(RuntimeError, match="conv16 failed on the wheel"):
+        builds.report(voxels, foreign, ["conv16"], rounds=1)
 
 
 @pytest.mark.parametrize(
