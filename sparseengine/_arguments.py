@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+import os
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -26,6 +27,7 @@ INDEX_DTYPES = (torch.int32, torch.int64, torch.int16, torch.int8, torch.uint8)
 Ints = int | Sequence[int]
 Floats = float | Sequence[float] | torch.Tensor | np.ndarray
 Origins = Floats | Sequence[Floats]
+PathLike = str | os.PathLike[str]
 
 
 def describe(value: object) -> str:

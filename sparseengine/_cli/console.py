@@ -27,7 +27,7 @@ def say_aside(message: str) -> None:
     tqdm.write(message, sys.stderr)
 
 
-def explained(error: BaseException) -> str:
+def explained(error: BaseException | str) -> str:
     """The message, with the flag for each keyword argument of a reader that it asks for."""
     flags = [f"--{name}" for name in ("columns", "decimal") if f"{name}=" in str(error)]
     return str(error) + (f" (on the command line, {' and '.join(flags)})" if flags else "")
@@ -38,7 +38,7 @@ def reporting(after_interruption: str) -> Iterator[None]:
     """Warnings as plain lines, and a user's mistake as one line with exit status 1."""
 
     def show(message: Warning | str, *_: Any) -> None:
-        say_aside(f"warning: {message}")
+        say_aside(f"warning: {explained(message)}")
 
     if isinstance(sys.stdout, io.TextIOWrapper):  # A Windows code page lacks most letters.
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -4,16 +4,13 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import Any, BinaryIO
 
 import torch
 from torch import nn
 
-from .._arguments import describe
+from .._arguments import PathLike, describe
 from ..fusion import fuse
-
-if TYPE_CHECKING:
-    from ..io._atomic import PathLike
 
 
 @contextlib.contextmanager

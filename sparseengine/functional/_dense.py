@@ -24,7 +24,7 @@ from .._coords.live import insert
 from .._coords.sites import Sites
 from .._primitives.reduce import REDUCTIONS, merge_rows
 from .._recording import as_scalar, is_recording, item_count, required
-from .._torch.tracing import is_traced, untraced_if_live
+from .._torch.tracing import untraced_if_live
 from ..key import CoordinateKey, key_of
 from ..manager import CoordinateManager
 from ._operands import check_sparse
@@ -59,14 +59,14 @@ def dense_window(
         return bounds[0], tuple(high - low for low, high in zip(*bounds, strict=True))
     if is_recording():
         return _recorded_window(sites, shape, begin)
-    if not torch.compiler.is_dynamo_compiling() and is_traced(sites.coordinates()):
+    low, high = (
+        (side.tolist() for side in cells_of(sites).aminmax(dim=0)) if sites.rows else ([], [])
+    )
+    if low and type(low[0]) is torch.SymInt:
         raise NotImplementedError(
             "in an exported program, a dense tensor takes its shape from the input's bounds: "
             "give the input bounds=, and pass neither shape nor begin"
         )
-    low, high = (
-        (side.tolist() for side in cells_of(sites).aminmax(dim=0)) if sites.rows else ([], [])
-    )
     if begin is not None:
         first = per_axis(begin, len(sites.stride), "begin", INT32_MIN, INT32_MAX)
     elif bounds is not None:

@@ -11,11 +11,11 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
+from .._arguments import PathLike
 from ._scratch import partial_file
 
 __all__ = ["PathLike", "atomic_write", "refuse_input"]
 
-PathLike = str | os.PathLike[str]
 _WINDOWS_TRIES = 50
 
 

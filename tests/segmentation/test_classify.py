@@ -222,3 +222,9 @@ def test_bad_arguments_name_their_cause(options, message):
 def test_keeping_codes_of_an_unlabelled_scan_names_the_option():
     with pytest.raises(ValueError, match=r"--keep needs labels.*no attribute 'classification'"):
         classify(io.PointCloud(scene(side=12).xyz), keep=[9])
+
+
+def test_a_readers_warning_names_the_commands_flag(capsys):
+    np.savetxt("a.txt", scene(side=12).xyz, header="Ost Nord Hoehe", comments="")
+    run("info", "a.txt")
+    assert "(on the command line, --columns)" in capsys.readouterr().err

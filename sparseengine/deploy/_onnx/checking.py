@@ -8,7 +8,7 @@ from collections.abc import Mapping
 import numpy as np
 import onnxruntime
 
-from ...io._atomic import PathLike
+from ..._arguments import PathLike
 
 TOLERANCE = 1e-4  # Of an output's largest value, or of 1.
 

@@ -9,7 +9,7 @@ import onnx_ir as ir
 import torch
 from torch import Tensor, nn
 
-from ...io._atomic import PathLike
+from ..._arguments import PathLike
 from .checking import Checker, session_options
 from .convert import convert
 from .lowering import tidy
