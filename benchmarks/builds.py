@@ -12,7 +12,6 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
@@ -23,7 +22,7 @@ from sparseengine import _C
 
 from .engines import Sparseengine
 from .scans import as_sites
-from .timing import print_header, print_row
+from .timing import best_seconds, print_header, print_row
 from .workloads import prepare
 
 _CLONE = Path(__file__).resolve().parents[1]
@@ -76,19 +75,11 @@ def report(voxels: np.ndarray, wheel: Path, works: Sequence[str], rounds: int) -
             print_row([work, local, *(f"{ratio:.3f}" for ratio in ratios)], widths)
 
 
-def _serve(run: Callable[[], object]) -> None:
-    for _ in sys.stdin:
-        times: list[float] = []
-        while sum(times) < _TURN_SECONDS:
-            start = time.perf_counter()
-            run()
-            times.append(time.perf_counter() - start)
-        print(min(times), flush=True)
-
-
 if __name__ == "__main__":
     # An editable install would supply the native module that a wheel for another system lacks.
     if Path(found := _C.__file__).resolve().parents[1] != Path.cwd().resolve():
         sys.exit(f"the wheel has no native module for this system and Python; {found} was imported")
     torch.manual_seed(0)
-    _serve(prepare(Sparseengine(), sys.argv[1], as_sites(np.load(sys.argv[2]))))
+    run = prepare(Sparseengine(), sys.argv[1], as_sites(np.load(sys.argv[2])))
+    for _ in sys.stdin:
+        print(best_seconds(run, _TURN_SECONDS, warm_up=False), flush=True)

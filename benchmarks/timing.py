@@ -6,9 +6,10 @@ import time
 from collections.abc import Callable, Sequence
 
 
-def best_seconds(run: Callable[[], object], budget: float = 0.5) -> float:
-    """After one warm-up, the best of as many runs as fit in the budget, and at least one."""
-    run()
+def best_seconds(run: Callable[[], object], budget: float = 0.5, warm_up: bool = True) -> float:
+    """The best of as many runs as fit in the budget, and at least one."""
+    if warm_up:
+        run()
     times: list[float] = []
     while not times or sum(times) < budget:
         start = time.perf_counter()
