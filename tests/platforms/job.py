@@ -74,6 +74,8 @@ def work(folder, name):
     found = io.read_points(place / "étiquetés" / scan.name)["classification"]
     assert np.array_equal(found, segmentation.classify(io.read_points(scan))["classification"])
     assert len(set(found)) > 2
+    truth = segmentation.make_scene(5, 40)  # The model scores only 0.83 on the small one.
+    assert (segmentation.classify(truth)["classification"] == truth["classification"]).mean() > 0.9
 
     small = "--widths", 8, 16, 8, "--crop-size", 24, "--batch-size", 2, "--steps", 30
     command("train", "--train", scan, "--val", scan, "--out", place / "modèle", *small)
